@@ -1,0 +1,206 @@
+"""A job: what it asks for, where it stands, and how it ended."""
+
+from enum import IntEnum, StrEnum
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from qfleet_schemas.fields import (
+    MAX_CHUNKS,
+    Count,
+    FilePath,
+    JobId,
+    JobName,
+    Name,
+    NodeName,
+    Priority,
+    QueueName,
+    Seconds,
+    Serial,
+    Size,
+    Text,
+    Timestamp,
+    Uid,
+    UserName,
+)
+from qfleet_schemas.message import Record
+
+MAX_CHUNK_KINDS = 256
+
+
+class Amounts(Record, frozen=True, kw_only=True):
+    """The resources that jobs use up."""
+
+    ncpus: Serial = 0
+    mem: Serial = 0
+    ngpus: Serial = 0
+
+    def __add__(self, other: "Amounts") -> "Amounts":
+        return Amounts(
+            ncpus=self.ncpus + other.ncpus, mem=self.mem + other.mem, ngpus=self.ngpus + other.ngpus
+        )
+
+    def __sub__(self, other: "Amounts") -> "Amounts":
+        return self + other * -1
+
+    def __mul__(self, times: int) -> "Amounts":
+        return Amounts(ncpus=self.ncpus * times, mem=self.mem * times, ngpus=self.ngpus * times)
+
+    def lacks(self, wanted: "Amounts") -> str | None:
+        """The first resource of which there is less here than is wanted."""
+        return next((name for name in RESOURCES if getattr(wanted, name) > max(getattr(self, name), 0)), None)
+
+
+RESOURCES = ("ncpus", "mem", "ngpus")
+
+
+class Chunk(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """One term of a select statement: `count` equal parts, each of which must fit on one node."""
+
+    count: Annotated[int, Meta(ge=1, le=MAX_CHUNKS)] = 1
+    ncpus: Count = 1
+    mem: Size = 0
+    ngpus: Count = 0
+    mpiprocs: Annotated[int, Meta(ge=0, le=4096)] | None = None
+    ompthreads: Count | None = None
+    host: NodeName | None = None
+    vnode: NodeName | None = None
+
+    @property
+    def amounts(self) -> Amounts:
+        """Of one part."""
+        return Amounts(ncpus=self.ncpus, mem=self.mem, ngpus=self.ngpus)
+
+
+class Place(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """How a job's chunks lie relative to each other, and whether it shares its nodes."""
+
+    arrangement: Literal["free", "pack", "scatter", "vscatter"] = "free"
+    sharing: Literal["shared", "excl", "exclhost"] | None = None
+
+    @property
+    def exclusive(self) -> bool:
+        return self.sharing in ("excl", "exclhost")
+
+
+class JobSpec(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """What the submitter asked for.
+
+    Paths are absolute. An output path that ends in `/` is a directory; without one, output goes to
+    `workdir`. With `launch="command"` the script blob holds NUL-ended arguments, run with no shell.
+    """
+
+    name: JobName = "STDIN"
+    select: Annotated[tuple[Chunk, ...], Meta(min_length=1, max_length=MAX_CHUNK_KINDS)] = (Chunk(),)
+    place: Place = Place()
+    walltime: Seconds | None = None
+    priority: Priority = 0
+    rerunnable: bool = True
+    launch: Literal["script", "command"] = "script"
+    shell: FilePath | None = None
+    workdir: FilePath
+    stdout: FilePath | None = None
+    stderr: FilePath | None = None
+    join: Literal["n", "oe", "eo"] = "n"
+    account: Text | None = None
+    project: Text | None = None
+    submit_host: Text = ""
+
+    @property
+    def total(self) -> Amounts:
+        return sum((chunk.amounts * chunk.count for chunk in self.select), Amounts())
+
+    @property
+    def chunk_count(self) -> int:
+        return sum(chunk.count for chunk in self.select)
+
+    def each_chunk(self) -> list[Chunk]:
+        """Every part, in the order in which a placement lists them."""
+        return [chunk for chunk in self.select for _ in range(chunk.count)]
+
+
+class Slot(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """One chunk, placed on a node."""
+
+    node: NodeName
+    ncpus: Count = 0
+    mem: Size = 0
+    ngpus: Count = 0
+
+    @property
+    def amounts(self) -> Amounts:
+        return Amounts(ncpus=self.ncpus, mem=self.mem, ngpus=self.ngpus)
+
+
+Slots = Annotated[tuple[Slot, ...], Meta(min_length=1, max_length=MAX_CHUNKS)]
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    HELD = "held"
+    TRANSIT = "transit"
+    RUNNING = "running"
+    FINISHED = "finished"
+
+
+class Exit(IntEnum):
+    """Exit statuses that do not come from the job's own process."""
+
+    NOT_STARTED = -1
+    LOST = -4
+    WALLTIME = -29
+    CANNOT_EXECUTE = 254
+    KILLED = 256 + 9
+    DELETED = 256 + 15
+
+
+class Run(Record, frozen=True, kw_only=True):
+    """One start of a job. The first slot's node, the mother superior, runs the script."""
+
+    number: Serial
+    slots: Slots
+    started: Timestamp
+    session_id: Serial | None = None
+
+
+class Result(Record, frozen=True, kw_only=True):
+    """How a job ended. `walltime` and `cput` are the seconds that it used."""
+
+    exit_status: Annotated[int, Meta(ge=-255, le=511)]
+    walltime: Timestamp = 0
+    cput: Timestamp = 0
+    output_delivered: bool = True
+    note: Text = ""
+
+
+class Job(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """A job as anyone in its site may see it. `server` holds it now; its id names its origin.
+
+    Of two copies, the one with the higher (hop, version) is the later.
+    """
+
+    id: JobId
+    uid: Uid
+    owner: UserName
+    spec: JobSpec
+    submit_queue: QueueName
+    queue: QueueName
+    server: Name
+    state: JobState
+    hop: Serial
+    version: Serial
+    created: Timestamp
+    modified: Timestamp
+    held: bool = False
+    run_count: Serial = 0
+    run: Run | None = None
+    deleted_by: UserName | None = None
+    result: Result | None = None
+
+    @property
+    def origin(self) -> str:
+        return self.id.partition(".")[2]
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        return self.hop, self.version

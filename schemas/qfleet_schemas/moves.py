@@ -1,0 +1,120 @@
+"""Between schedulers, movers and batch servers: placing a job, the three steps of a move, and reports."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from qfleet_schemas.blobs import JobFiles, Pieces
+from qfleet_schemas.errors import Error
+from qfleet_schemas.fields import JobId, Name, QueueName, Serial
+from qfleet_schemas.identity import Sender
+from qfleet_schemas.job_requests import MAX_IDS, ExecVnode, JobMoved, JobStarted, MoveJob, RunJob
+from qfleet_schemas.jobs import Job, Slots
+from qfleet_schemas.message import Message, Record
+
+Outcome = JobStarted | JobMoved | Error
+
+
+class PlaceJob(Message, frozen=True, kw_only=True):
+    """Asks the scheduler where a job could start now, at `server` if one is named."""
+
+    job: JobId
+    server: Name | None = None
+
+
+class Route(Message, frozen=True, kw_only=True):
+    """Where a job is to go and, if it is to start there, on which vnodes."""
+
+    server: Name
+    exec_vnode: ExecVnode = ""
+
+
+class Proposal(Record, frozen=True, kw_only=True):
+    job: JobId
+    version: Serial
+    slots: Slots
+
+
+class StartJobs(Message, frozen=True, kw_only=True):
+    """A scheduler's placements on its own server. The versions make a repeat harmless."""
+
+    proposals: Annotated[tuple[Proposal, ...], Meta(max_length=MAX_IDS)]
+
+
+class StartRefusals(Message, frozen=True, kw_only=True):
+    """The proposals that were turned down. The others have started."""
+
+    refused: Annotated[dict[JobId, Error], Meta(max_length=MAX_IDS)]
+
+
+class Depart(Message, frozen=True, kw_only=True):
+    """Step one, at the source: `sender`'s request, with the route that the mover found, or why not."""
+
+    sender: Sender
+    request: RunJob | MoveJob
+    route: Route | Error
+
+
+class MoveId(Record, frozen=True, kw_only=True):
+    """Moves are numbered for each source and destination."""
+
+    source: Name
+    destination: Name
+    number: Serial
+
+
+class Departed(Message, frozen=True, kw_only=True):
+    """The job is in transit."""
+
+    job: JobId
+    move: MoveId
+
+
+class GetOffer(Message, frozen=True, kw_only=True):
+    """Asks the source what to send for a move. One that is settled gives `Done`."""
+
+    move: MoveId
+
+
+class Offer(Message, frozen=True, kw_only=True):
+    """Step two, at the destination. The source has settled every move numbered below `floor`.
+
+    `pieces` are the job's files where they are small; larger ones are put first.
+    """
+
+    move: MoveId
+    floor: Serial
+    job: Job
+    files: JobFiles
+    queue: QueueName | None
+    slots: Slots | None
+    pieces: Pieces = ()
+
+
+class Cancel(Message, frozen=True, kw_only=True):
+    """In place of step two: has the destination record a refusal, unless it has a verdict already."""
+
+    move: MoveId
+    floor: Serial
+    reason: Error
+
+
+class Verdict(Message, frozen=True, kw_only=True):
+    """What the destination recorded. Sent to the source, it is step three."""
+
+    move: MoveId
+    outcome: Outcome
+
+
+class ListMoves(Message, frozen=True):
+    """Asks a batch server for the moves that it has not settled."""
+
+
+class OpenMoves(Message, frozen=True, kw_only=True):
+    moves: Annotated[tuple[MoveId, ...], Meta(max_length=10_000)]
+
+
+class ReportJobs(Message, frozen=True, kw_only=True):
+    """From the server that holds jobs to their origin."""
+
+    jobs: Annotated[tuple[Job, ...], Meta(max_length=MAX_IDS)]

@@ -1,0 +1,151 @@
+"""Nodes: what a registry knows of them, and what a batch server has put on them."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from qfleet_schemas.fields import Count, JobId, Name, NodeName, Serial, Size, Text, Timestamp, Uid
+from qfleet_schemas.jobs import Amounts
+from qfleet_schemas.message import Message, Record
+from qfleet_schemas.runs import MAX_RUNS_PER_NODE
+
+MAX_NODES_PER_PAGE = 1000
+
+
+class Hardware(Record, frozen=True, kw_only=True):
+    """What a mom offers. `pcpus` is what its host really has."""
+
+    ncpus: Count
+    mem: Size
+    ngpus: Count = 0
+    pcpus: Count
+    arch: Text = "linux"
+    version: Text = ""
+
+
+class Overrides(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """Amounts that a manager has set, which win over the mom's."""
+
+    ncpus: Count | None = None
+    mem: Size | None = None
+    ngpus: Count | None = None
+
+
+class Node(Record, frozen=True, kw_only=True):
+    """A node as its owner, `server`, records it. `hardware` is missing until its mom first reports.
+
+    Closing a node holds for one `epoch`, so opening it again is a step to the next.
+    """
+
+    name: NodeName
+    site: Name
+    server: Name
+    uid: Uid
+    epoch: Serial = 1
+    hardware: Hardware | None = None
+    overrides: Overrides = Overrides()
+    cluster: Name | None = None
+    comment: Text = ""
+    offline: bool = False
+    closing: bool = False
+    down_reason: Text | None = None
+    changed: Timestamp
+
+    @property
+    def available(self) -> Amounts:
+        def amount(resource: str) -> int:
+            override: int | None = getattr(self.overrides, resource)
+            return getattr(self.hardware, resource, 0) if override is None else override
+
+        return Amounts(ncpus=amount("ncpus"), mem=amount("mem"), ngpus=amount("ngpus"))
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """PBS's words for whatever keeps jobs off this node; none when it is in service."""
+        flags = {
+            "state-unknown": self.hardware is None,
+            "down": self.down_reason is not None,
+            "offline": self.offline or self.closing,
+        }
+        return tuple(word for word, holds in flags.items() if holds)
+
+
+class CachedNode(Record, frozen=True, kw_only=True):
+    """A `stale` node's owner is silent. One in `conflict` is claimed by two servers of its site."""
+
+    node: Node
+    stale: bool = False
+    conflict: bool = False
+
+    @property
+    def state(self) -> str:
+        if self.stale:
+            return "state-unknown"
+        return ",".join(self.node.states + ("conflict",) * self.conflict) or "free"
+
+
+class ListNodes(Message, frozen=True, kw_only=True):
+    """Asks a registry for its cache, ordered by (server, name), from the key `after`."""
+
+    site: Name | None = None
+    name: NodeName | None = None
+    after: tuple[Name, NodeName] | None = None
+
+
+class NodePage(Message, frozen=True, kw_only=True):
+    nodes: Annotated[tuple[CachedNode, ...], Meta(max_length=MAX_NODES_PER_PAGE)]
+    more: bool
+
+
+class ReportNode(Message, frozen=True, kw_only=True):
+    """A mom's heartbeat. With `stopping`, its node is marked down at once."""
+
+    hardware: Hardware
+    stopping: bool = False
+
+
+class CloseNode(Message, frozen=True, kw_only=True):
+    """Has the batch server refuse all later allocations on this epoch of a node."""
+
+    name: NodeName
+    uid: Uid
+    epoch: Serial
+
+
+class NodeClosed(Message, frozen=True, kw_only=True):
+    """`jobs` is how many still run on it."""
+
+    jobs: Serial
+
+
+class NodeLoad(Record, frozen=True, kw_only=True):
+    """A batch server's account of one node. Only an `open` node takes new jobs."""
+
+    name: NodeName
+    open: bool
+    available: Amounts
+    assigned: Amounts = Amounts()
+    jobs: Serial = 0
+    exclusive: bool = False
+
+    @property
+    def free(self) -> Amounts:
+        return self.available - self.assigned
+
+
+class NodeJobs(Record, frozen=True, kw_only=True):
+    """A node's load, and the cpus that each job has there."""
+
+    load: NodeLoad
+    cpus_by_job: Annotated[dict[JobId, Serial], Meta(max_length=MAX_RUNS_PER_NODE)]
+
+
+class ListLoads(Message, frozen=True, kw_only=True):
+    """Asks a batch server what runs on its nodes, ordered by name, from `after`."""
+
+    after: NodeName | None = None
+
+
+class LoadPage(Message, frozen=True, kw_only=True):
+    nodes: Annotated[tuple[NodeJobs, ...], Meta(max_length=MAX_NODES_PER_PAGE)]
+    more: bool

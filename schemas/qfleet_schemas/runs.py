@@ -1,0 +1,73 @@
+"""Between a mom and its batch server.
+
+The mom asks and the server answers, one exchange at a time. The mom lists every run it knows; the
+server commits what it learns, then says what to start, stop and forget. A start only ever arrives as
+the reply to the mom's latest request, so no late message can start a run that has been forgotten.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from qfleet_schemas.blobs import JobFiles
+from qfleet_schemas.fields import JobId, Serial, Uid
+from qfleet_schemas.jobs import Job, Result
+from qfleet_schemas.message import Message, Record
+
+MAX_RUNS_PER_NODE = 2000
+
+
+class Boot(Record, frozen=True, kw_only=True):
+    """What a mom's memory of runs rests on: one kernel boot, and one spool directory."""
+
+    kernel: Uid
+    spool: Uid
+
+
+class RunId(Record, frozen=True, kw_only=True):
+    job: JobId
+    uid: Uid
+    number: Serial
+
+    @staticmethod
+    def of(job: Job) -> "RunId":
+        return RunId(job=job.id, uid=job.uid, number=job.run_count)
+
+
+RunIds = Annotated[tuple[RunId, ...], Meta(max_length=2 * MAX_RUNS_PER_NODE)]
+
+
+class RunReport(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """A run that the mom has taken on. A `result` means its processes are gone and its output is in place."""
+
+    run: RunId
+    session_id: Serial | None = None
+    result: Result | None = None
+
+
+class SyncRuns(Message, frozen=True, kw_only=True):
+    """Every run of this boot that the mom has not been told to forget, and earlier boots' results."""
+
+    boot: Boot
+    runs: Annotated[tuple[RunReport, ...], Meta(max_length=2 * MAX_RUNS_PER_NODE)]
+
+
+class Start(Record, frozen=True, kw_only=True):
+    job: Job
+    files: JobFiles
+
+
+class RunOrders(Message, frozen=True, kw_only=True):
+    """Orders stand until a sync shows them carried out. If there are `more`, sync again at once.
+
+    A run to `stop` may be one that the mom never started: it then reports a result all the same.
+    """
+
+    start: Annotated[tuple[Start, ...], Meta(max_length=MAX_RUNS_PER_NODE)] = ()
+    stop: RunIds = ()
+    forget: RunIds = ()
+    more: bool = False
+
+
+class Wake(Message, frozen=True):
+    """A hint that the mom should report and sync now. Losing one costs only time."""
