@@ -1,0 +1,263 @@
+"""One user's requests to one site. The commands and the public `Client` are both built on this."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeVar
+
+from msgspec.structs import replace
+
+from qfleet.pbs.submission import Submission
+from qfleet.runtime.blobs import upload
+from qfleet.runtime.bus import BRIEF, PATIENT, Bus
+from qfleet.runtime.directory import Directory
+from qfleet_schemas import endpoints
+from qfleet_schemas.endpoints import Endpoint, Reply, Request
+from qfleet_schemas.errors import Code, QfleetError, Unreachable
+from qfleet_schemas.job_requests import (
+    MAX_IDS,
+    DeleteJob,
+    ExplainJobs,
+    HoldJob,
+    JobMoved,
+    JobStarted,
+    ListJobs,
+    MoveJob,
+    ReleaseJob,
+    RunAccepted,
+    RunJob,
+    SubmitJob,
+)
+from qfleet_schemas.jobs import Job, JobState
+from qfleet_schemas.nodes import CachedNode, ListLoads, ListNodes, NodeJobs
+from qfleet_schemas.settings import Edit, GetServer, Manage, ManageServer, ServerStatus
+
+T = TypeVar("T")
+Verb = Literal["create", "set", "delete"]
+
+_REASONS_PER_REQUEST = 200
+
+
+@dataclass(frozen=True)
+class Listing(Generic[T]):
+    """What several servers answered, and those that did not. Their part is unknown, not empty."""
+
+    items: list[T]
+    unreachable: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Session:
+    """`server` is the default for requests that name none. An outside program has no `user`."""
+
+    bus: Bus
+    directory: Directory
+    server: str
+    user: str | None
+
+    @property
+    def site(self) -> str:
+        return self.bus.sender.site
+
+    @property
+    def site_servers(self) -> list[str]:
+        return [server.name for server in self.directory.of_site(self.site)]
+
+    def address(self, server: str | None) -> str:
+        """The server that `name[:port]` means, or the default."""
+        return self.directory.resolve(server).name if server else self.server
+
+    async def submit(self, submission: Submission, token: str | None = None) -> str:
+        server = self.address(submission.server)
+        request = SubmitJob(
+            token=token or _new_token(),
+            user=self.user,
+            spec=submission.spec,
+            script=await upload(self.bus, server, self.user, submission.script),
+            environment=await upload(self.bus, server, self.user, submission.environment),
+            queue=submission.queue,
+            hold=submission.hold,
+        )
+        return (await self.bus.call(endpoints.JOB_SUBMIT, server, request)).job
+
+    async def delete(self, job: str, *, force: bool = False) -> None:
+        request = DeleteJob(token=_new_token(), user=self.user, job=job, force=force)
+        await self._call_holder(endpoints.JOB_DELETE, job, request)
+
+    async def hold(self, job: str) -> None:
+        await self._call_holder(endpoints.JOB_HOLD, job, HoldJob(token=_new_token(), user=self.user, job=job))
+
+    async def release(self, job: str) -> None:
+        request = ReleaseJob(token=_new_token(), user=self.user, job=job)
+        await self._call_holder(endpoints.JOB_RELEASE, job, request)
+
+    async def run(
+        self, job: str, exec_vnode: str = "", *, extend: str = "", wait: bool = True
+    ) -> JobStarted | RunAccepted:
+        request = RunJob(
+            token=_new_token(), user=self.user, job=job, exec_vnode=exec_vnode, extend=extend, wait=wait
+        )
+        return await self._call_holder(endpoints.JOB_RUN, job, request)
+
+    async def move(self, job: str, *, queue: str | None = None, server: str | None = None) -> JobMoved:
+        request = MoveJob(token=_new_token(), user=self.user, job=job, queue=queue, server=server)
+        return await self._call_holder(endpoints.JOB_MOVE, job, request)
+
+    async def find_jobs(self, ids: Sequence[str]) -> dict[str, Job | QfleetError]:
+        """Each id's job, finished or not, as its origin knows it; or else why there is none to show."""
+        found: dict[str, Job | QfleetError] = {}
+        wanted: dict[str, dict[str, str]] = {}
+        for written in ids:
+            try:
+                key = self.directory.job_key(written)
+                found[written] = QfleetError(Code.UNKJOBID, str(key))
+                wanted.setdefault(key.origin, {})[written] = str(key)
+            except QfleetError as error:
+                found[written] = error
+
+        async def ask(origin: str, full_ids: dict[str, str]) -> None:
+            jobs: dict[str, Job] = {}
+            try:
+                for part in _parts(list(full_ids.values()), MAX_IDS):
+                    jobs |= {job.id: job async for job in self._pages(origin, ListJobs(ids=part))}
+            except QfleetError as error:
+                found.update(dict.fromkeys(full_ids, error))
+            found.update({written: jobs[full] for written, full in full_ids.items() if full in jobs})
+
+        await asyncio.gather(*(ask(origin, full_ids) for origin, full_ids in wanted.items()))
+        return found
+
+    async def list_jobs(
+        self,
+        *,
+        server: str | None = None,
+        finished: bool = False,
+        owner: str | None = None,
+        queue: str | None = None,
+    ) -> Listing[Job]:
+        """The jobs of one server or of the whole site, each once, oldest first."""
+
+        async def of_server(name: str) -> list[Job]:
+            request = ListJobs(finished=finished, owner=owner, queue=queue)
+            return [job async for job in self._pages(name, request)]
+
+        copies = await self._ask_each(server, of_server)
+        latest = {job.id: job for job in sorted(copies.items, key=lambda job: job.progress)}
+        return Listing(
+            sorted(latest.values(), key=lambda job: (job.created, len(job.id), job.id)), copies.unreachable
+        )
+
+    async def explain(self, jobs: Iterable[Job]) -> dict[str, str]:
+        """Why queued jobs wait, by id. A scheduler that does not answer adds nothing."""
+        waiting: dict[str, list[str]] = {}
+        for job in jobs:
+            if job.state is JobState.QUEUED:
+                waiting.setdefault(job.server, []).append(job.id)
+        reasons: dict[str, str] = {}
+        for server, ids in waiting.items():
+            try:
+                for part in _parts(ids, _REASONS_PER_REQUEST):
+                    reply = await self.bus.call(endpoints.JOB_EXPLAIN, server, ExplainJobs(ids=part), BRIEF)
+                    reasons |= reply.reasons
+            except Unreachable:
+                continue
+        return reasons
+
+    async def list_nodes(
+        self, *, at: str | None = None, site: str | None = None, name: str | None = None
+    ) -> list[CachedNode]:
+        """From the cache of the server `at`, which covers the whole fleet."""
+        nodes: list[CachedNode] = []
+        while True:
+            after = (nodes[-1].node.server, nodes[-1].node.name) if nodes else None
+            request = ListNodes(site=site, name=name, after=after)
+            page = await self.bus.call(endpoints.NODE_LIST, self.address(at), request)
+            nodes += page.nodes
+            if not page.more:
+                return nodes
+
+    async def list_loads(self, *, server: str | None = None) -> Listing[NodeJobs]:
+        """What runs on the nodes of one server, or of the whole site."""
+
+        async def of_server(name: str) -> list[NodeJobs]:
+            nodes: list[NodeJobs] = []
+            while True:
+                after = nodes[-1].load.name if nodes else None
+                page = await self.bus.call(endpoints.LOAD_LIST, name, ListLoads(after=after))
+                nodes += page.nodes
+                if not page.more:
+                    return nodes
+
+        return await self._ask_each(server, of_server)
+
+    async def server_status(self, server: str | None = None) -> ServerStatus:
+        return await self.bus.call(endpoints.SERVER_STATUS, self.address(server), GetServer())
+
+    async def manage_server(self, edits: Sequence[Edit], *, server: str | None = None) -> None:
+        request = ManageServer(token=_new_token(), user=self.user, edits=tuple(edits))
+        await self.bus.call(endpoints.SERVER_MANAGE, self.address(server), request)
+
+    async def manage_queue(
+        self, verb: Verb, name: str, edits: Sequence[Edit] = (), *, server: str | None = None
+    ) -> None:
+        request = Manage(token=_new_token(), user=self.user, verb=verb, name=name, edits=tuple(edits))
+        await self.bus.call(endpoints.QUEUE_MANAGE, self.address(server), request)
+
+    async def manage_node(
+        self, verb: Verb, name: str, edits: Sequence[Edit] = (), *, server: str | None = None
+    ) -> None:
+        """Unless a server is named, a change to an existing node goes on to the server that owns it."""
+        request = Manage(token=_new_token(), user=self.user, verb=verb, name=name, edits=tuple(edits))
+        try:
+            await self.bus.call(endpoints.NODE_MANAGE, self.address(server), request)
+        except QfleetError as error:
+            if server or error.code is not Code.UNKNODE or error.server is None:
+                raise
+            await self.bus.call(endpoints.NODE_MANAGE, error.server, request)
+
+    async def _call_holder(self, endpoint: Endpoint[Request, Reply], job: str, request: Request) -> Reply:
+        """Starts at the job's origin and follows its trail, which may lead back while a report is late."""
+        server = self.directory.job_key(job).origin
+        clock = asyncio.get_running_loop().time
+        deadline, pause = clock() + PATIENT.total, 0.0
+        while True:
+            try:
+                return await self.bus.call(endpoint, server, request)
+            except QfleetError as error:
+                if error.code is not Code.JOB_MOVED or error.server is None or clock() > deadline:
+                    raise
+                server = error.server
+            await asyncio.sleep(pause)
+            pause = min(2 * pause + 0.01, 0.5)
+
+    async def _pages(self, server: str, request: ListJobs) -> AsyncIterator[Job]:
+        while True:
+            page = await self.bus.call(endpoints.JOB_LIST, server, request)
+            for job in page.jobs:
+                yield job
+            if not page.more:
+                return
+            request = replace(request, after=page.jobs[-1].id)
+
+    async def _ask_each(self, only: str | None, ask: Callable[[str], Awaitable[list[T]]]) -> Listing[T]:
+        if only:
+            return Listing(await ask(self.address(only)))
+        listing: Listing[T] = Listing([])
+
+        async def add(server: str) -> None:
+            try:
+                listing.items.extend(await ask(server))
+            except Unreachable:
+                listing.unreachable.append(server)
+
+        await asyncio.gather(*map(add, self.site_servers))
+        return listing
+
+
+def _new_token() -> str:
+    return secrets.token_hex(16)
+
+
+def _parts(ids: list[str], size: int) -> list[tuple[str, ...]]:
+    return [tuple(ids[start : start + size]) for start in range(0, len(ids), size)]

@@ -1,0 +1,143 @@
+"""One sender's view of NATS: typed calls that retry, and broadcasts.
+
+Every request is safe to repeat, so a call repeats it until it has an answer. Running out of patience
+means "unknown", never "no".
+"""
+
+import asyncio
+import math
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from nats.errors import Error as NatsError
+
+from qfleet.runtime.connection import Connection, Delivery, Receiver
+from qfleet_schemas import codec, subjects
+from qfleet_schemas.endpoints import Endpoint, Reply, Request
+from qfleet_schemas.errors import TRY_AGAIN, Code, Error, QfleetError, Unreachable
+from qfleet_schemas.identity import Sender
+from qfleet_schemas.message import Message
+
+
+class Patience(NamedTuple):
+    """Seconds to keep trying: in all, and while no attempt can have reached a service."""
+
+    total: float
+    while_absent: float
+
+
+PATIENT = Patience(30, 3)
+BRIEF = Patience(3, 0)
+FOREVER = Patience(math.inf, math.inf)
+
+_FIRST_WAIT, _LONGEST_WAIT = 2.0, 8.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+
+
+class Bus:
+    def __init__(self, connection: Connection, sender: Sender) -> None:
+        self.connection = connection
+        self.sender = sender
+        self.prefix = subjects.prefix(sender)
+        self._inbox = f"{subjects.inbox(sender)}.{secrets.token_hex(8)}"
+        self._awaited: dict[str, asyncio.Future[Delivery | None]] = {}
+
+    @classmethod
+    async def connect(
+        cls, url: str, sender: Sender, seed_file: Path, *, timeout: float | None = None
+    ) -> Self:
+        """Waits for the NATS server, for ever if there is no `timeout`."""
+        bus = cls(Connection(), sender)
+        try:
+            async with asyncio.timeout(timeout):
+                await bus.connection.open(
+                    url, seed_file, name=str(sender), inbox_prefix=subjects.inbox(sender)
+                )
+        except (OSError, NatsError) as error:
+            await bus.close()
+            cause = str(error) or bus.connection.last_trouble
+            raise QfleetError(Code.NOSERVER, f"cannot join {url} as {sender}: {cause}") from None
+        await bus.connection.route(f"{bus._inbox}.*", bus._take_reply)
+        return bus
+
+    async def close(self) -> None:
+        with suppress(NatsError, OSError):
+            await self.connection.close()
+
+    async def call(
+        self, endpoint: Endpoint[Request, Reply], server: str, request: Request, patience: Patience = PATIENT
+    ) -> Reply:
+        """Raises `QfleetError` for a refusal, and `Unreachable` when patience runs out."""
+        subject = subjects.call(self.prefix, server, endpoint.operation)
+        payload = codec.encode(request)
+        clock = asyncio.get_running_loop().time
+        began, wait, pause, maybe_done = clock(), _FIRST_WAIT, _FIRST_PAUSE, False
+        cause = f"{endpoint.service} of {server} does not answer"
+        while True:
+            if self.connection.is_connected:
+                delivery = await self._ask(subject, payload, min(wait, began + patience.total - clock()))
+                if delivery is None:
+                    maybe_done, wait = True, min(2 * wait, _LONGEST_WAIT)
+                elif not delivery.no_responders:
+                    reply: Reply | Error = codec.decode(delivery.payload, endpoint.reply)
+                    if not isinstance(reply, Error):
+                        return reply
+                    refusal = QfleetError.from_reply(reply)
+                    if refusal.code not in TRY_AGAIN:
+                        raise refusal
+                    maybe_done, cause = True, refusal.detail
+            else:
+                cause = "the NATS server does not answer"
+            if clock() + pause - began >= (patience.total if maybe_done else patience.while_absent):
+                raise Unreachable(server, cause, maybe_done=maybe_done)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def publish(self, subject: str, message: Message) -> None:
+        """At most once: while NATS is away the message is dropped, and whoever needs it asks again."""
+        await self._send(subject, codec.encode(message))
+
+    @asynccontextmanager
+    async def listening(self, subject: str, receiver: Receiver, *, queue: str = "") -> AsyncIterator[None]:
+        subscription = await self.connection.route(subject, receiver, queue=queue)
+        try:
+            yield
+        finally:
+            with suppress(NatsError):
+                await subscription.unsubscribe()
+
+    async def flush(self) -> None:
+        """Waits until NATS has seen all that came before, subscriptions included, if it is there."""
+        with suppress(NatsError):
+            await self.connection.flush()
+
+    async def _send(self, subject: str, payload: bytes, reply: str = "") -> None:
+        if self.connection.is_connected:
+            with suppress(NatsError):
+                await self.connection.publish(subject, payload, reply)
+
+    async def _ask(self, subject: str, payload: bytes, wait: float) -> Delivery | None:
+        # Each attempt has its own unguessable inbox: a late reply is dropped, and none can be forged.
+        inbox = f"{self._inbox}.{secrets.token_hex(12)}"
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[Delivery | None] = loop.create_future()
+        self._awaited[inbox] = answer
+        timer = loop.call_later(wait, _resolve, answer, None)
+        try:
+            await self._send(subject, payload, inbox)
+            return await answer
+        finally:
+            timer.cancel()
+            del self._awaited[inbox]
+
+    def _take_reply(self, delivery: Delivery) -> None:
+        if answer := self._awaited.get(delivery.subject):
+            _resolve(answer, delivery)
+
+
+def _resolve(answer: asyncio.Future[Delivery | None], delivery: Delivery | None) -> None:
+    if not answer.done():
+        answer.set_result(delivery)

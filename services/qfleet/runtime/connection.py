@@ -1,0 +1,94 @@
+"""A nats-py connection that no peer's message can deafen, and that delivers in arrival order.
+
+nats-py decodes subjects and headers inside its read loop, where one exception ends the loop for good,
+and then queues each subscription apart, which loses the order between a feed and a reply. This is the
+only module that reaches into its internals.
+"""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from nats.aio.client import Client
+from nats.aio.subscription import Subscription
+from nats.errors import Error as NatsError
+
+from qfleet.runtime.logs import Log
+
+log = Log(__name__)
+
+_NO_RESPONDERS = b"NATS/1.0 503"
+
+
+class Delivery(NamedTuple):
+    subject: str
+    reply: str
+    payload: bytes
+    no_responders: bool
+
+
+Receiver = Callable[[Delivery], None]
+
+
+class Connection(Client):
+    def __init__(self) -> None:
+        super().__init__()
+        self._receivers: dict[int, Receiver] = {}
+        self._last_trouble = ""
+        self.lost = asyncio.Event()
+        """Set once the connection has closed for good, as when its key is revoked."""
+
+    async def open(self, url: str, seed_file: Path, *, name: str, inbox_prefix: str) -> None:
+        """Returns once connected, however long that takes, and reconnects without end."""
+        await self.connect(
+            url,
+            name=name,
+            nkeys_seed_str=await asyncio.to_thread(seed_file.read_text),
+            inbox_prefix=inbox_prefix,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=0.25,  # type: ignore[arg-type]
+            ping_interval=5,
+            max_outstanding_pings=3,
+            error_cb=self._note_trouble,
+            reconnected_cb=self._note_reconnection,
+            closed_cb=self._note_closure,
+        )
+
+    @property
+    def last_trouble(self) -> str:
+        return self._last_trouble
+
+    async def route(self, subject: str, receiver: Receiver, *, queue: str = "") -> Subscription:
+        """Has `receiver` called, from the read loop, for each message. It must not block."""
+        self._receivers[self._sid + 1] = receiver  # in place before the server can send anything
+        return await self.subscribe(subject, queue=queue)
+
+    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        self._receivers.pop(sid, None)
+        super()._remove_sub(sid, max_msgs)
+
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        try:
+            if receiver := self._receivers.get(sid):
+                no_responders = bool(headers) and not data and headers.startswith(_NO_RESPONDERS)
+                receiver(Delivery(subject.decode(), reply.decode(), data, no_responders))
+            else:
+                await super()._process_msg(sid, subject, reply, data, headers)
+        except UnicodeDecodeError:
+            log.warning("message_dropped", subject=subject[:200], reason="not valid UTF-8")
+        except Exception:
+            log.exception("message_dropped", subject=subject[:200])
+
+    async def _note_trouble(self, error: Exception) -> None:
+        trouble = str(error) if isinstance(error, NatsError | OSError) else repr(error)
+        if trouble != self._last_trouble:  # a server that is down gives the same error four times a second
+            log.warning("bus_trouble", error=trouble)
+        self._last_trouble = trouble
+
+    async def _note_reconnection(self) -> None:
+        self._last_trouble = ""
+        log.info("bus_reconnected")
+
+    async def _note_closure(self) -> None:
+        self.lost.set()

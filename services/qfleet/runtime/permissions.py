@@ -1,0 +1,68 @@
+"""The subjects that each sender's key may publish and hear, derived from the endpoint table."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from qfleet_schemas import subjects
+from qfleet_schemas.endpoints import ENDPOINTS, FEEDS, SCALE_OPERATIONS
+from qfleet_schemas.identity import Right, Role, Sender
+
+
+class Permissions(NamedTuple):
+    """Allow lists, as a NATS server's configuration takes them."""
+
+    publish: list[str]
+    subscribe: list[str]
+
+
+def stream_name(server: str) -> str:
+    """Of the JetStream stream that queues a server's run requests."""
+    return f"qfleet-run-{server.encode().hex()}"
+
+
+def permissions_of(sender: Sender, rights: Collection[Right] = ()) -> Permissions:
+    """`rights` are for an outside program; a service's follow from its role."""
+    standing: set[Role | Right] = {sender.role} if sender.role else set(rights)
+    own = subjects.prefix(sender)
+    site = subjects.any_sender_of(sender.site)
+    publish, subscribe = [], [f"{subjects.inbox(sender)}.>"]
+
+    for endpoint in ENDPOINTS:
+        if standing.intersection(endpoint.callers):
+            publish.append(f"{own}.call.*.{endpoint.operation}")
+            if endpoint.queued and sender.role is None:
+                publish.append(f"{own}.send.*.{endpoint.operation}")
+        if endpoint.service is sender.role:
+            subscribe.append(subjects.call(subjects.ANY_SENDER, sender.place, endpoint.operation))
+    if any(endpoint.service is sender.role for endpoint in ENDPOINTS):
+        publish.append(f"{subjects.INBOX_ROOT}.>")
+
+    for feed in FEEDS:
+        if feed.changes.service is sender.role:
+            publish.append(subjects.feed(own, feed.noun))
+        if standing.intersection(feed.changes.callers):
+            subscribe.append(
+                subjects.feed(subjects.ANY_SENDER if feed.changes.fleet_wide else site, feed.noun)
+            )
+
+    if Right.SCALE in standing:
+        publish += [
+            f"{own}.{way}.*.{operation}" for way in ("call", "send") for operation in SCALE_OPERATIONS
+        ]
+    if sender.role in (Role.BATCH_SERVER, Role.NODE_REGISTRY):
+        publish.append(f"{own}.wake.*")
+    if sender.role is Role.MOM:
+        subscribe.append(subjects.wake(site, sender.place))
+    if sender.role is Role.JOB_MOVER:
+        publish += _stream_rights(stream_name(sender.place))
+    return Permissions(publish, subscribe)
+
+
+def _stream_rights(stream: str) -> list[str]:
+    return [
+        f"$JS.API.STREAM.CREATE.{stream}",
+        f"$JS.API.CONSUMER.DURABLE.CREATE.{stream}.*",
+        f"$JS.API.CONSUMER.MSG.NEXT.{stream}.*",
+        f"$JS.ACK.{stream}.>",
+        f"$JS.ACK.*.*.{stream}.>",  # newer servers put a domain and an account first
+    ]

@@ -1,0 +1,94 @@
+"""A service's life: join the bus, serve until told to stop, and leave cleanly.
+
+Each service package has `service.serve(context)`, which runs until it is cancelled.
+"""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from qfleet.runtime import logs
+from qfleet.runtime.bus import Bus
+from qfleet.runtime.config import FleetConfig, Home
+from qfleet_schemas.errors import Code, QfleetError
+from qfleet_schemas.identity import Sender
+from qfleet_schemas.settings import ServerInfo
+
+log = logs.Log(__name__)
+
+
+@dataclass(frozen=True)
+class Context:
+    """A service calls `ready` each time it begins to take requests. A mom's node is `bus.sender.place`."""
+
+    home: Home
+    config: FleetConfig
+    server: ServerInfo
+    bus: Bus
+    ready: Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Launch:
+    sender: Sender
+    server: ServerInfo
+    serve: Callable[[Context], Coroutine[Any, Any, None]]
+    on_ready: Callable[[], None]
+
+
+def run_services(home: Home, config: FleetConfig, launches: Sequence[Launch]) -> int:
+    """Runs until SIGTERM or SIGINT, or until one service fails. Gives the process's exit status."""
+    logs.log_to_stderr()
+    return asyncio.run(_run_all(home, config, launches))
+
+
+async def run_together(*parts: Coroutine[Any, Any, object]) -> None:
+    """Runs until one part ends, then cancels the rest and waits for them. Its error comes out as it is."""
+    tasks = [asyncio.create_task(part) for part in parts]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in ended:
+            task.result()
+    finally:
+        await _cancel(tasks)
+
+
+async def _cancel(tasks: list[asyncio.Task[object]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _run_all(home: Home, config: FleetConfig, launches: Sequence[Launch]) -> int:
+    stop = asyncio.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+    await run_together(stop.wait(), *(_run_one(home, config, launch) for launch in launches))
+    return 0 if stop.is_set() else 1
+
+
+async def _run_one(home: Home, config: FleetConfig, launch: Launch) -> None:
+    def ready() -> None:
+        log.info("ready")
+        launch.on_ready()
+
+    logs.speaker.set(launch.sender.name)
+    try:
+        bus = await Bus.connect(config.nats_url, launch.sender, home.seed_file(launch.sender))
+        try:
+            await run_together(launch.serve(Context(home, config, launch.server, bus, ready)), _watch(bus))
+        finally:
+            await bus.close()
+    except QfleetError as error:
+        log.warning("failed", error=str(error))
+    except Exception:
+        log.exception("failed")
+    finally:
+        log.info("stopped")
+
+
+async def _watch(bus: Bus) -> None:
+    await bus.connection.lost.wait()
+    raise QfleetError(Code.NOSERVER, f"NATS closed the connection: {bus.connection.last_error}")
