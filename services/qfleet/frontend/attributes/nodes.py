@@ -1,0 +1,42 @@
+"""A node's attributes, from its registry's record and its batch server's account of what runs there."""
+
+from qfleet.frontend.attributes.values import Attributes, CpusByJob, Moment, those_set
+from qfleet.pbs.sizes import format_kilobytes, format_size
+from qfleet_schemas.jobs import Amounts
+from qfleet_schemas.nodes import CachedNode, NodeJobs
+
+
+def node_attributes(cached: CachedNode, usage: NodeJobs | None) -> Attributes:
+    """`usage` is the node's entry in `Session.list_loads`, if it has one."""
+    node, hardware = cached.node, cached.node.hardware
+    available = node.available
+    assigned = usage.load.assigned if usage else Amounts()
+    return those_set(
+        {
+            "Mom": node.name,
+            "server": node.server,
+            "ntype": "PBS",
+            "state": node_state(cached, usage),
+            "pcpus": hardware.pcpus if hardware else None,
+            "jobs": CpusByJob(usage.cpus_by_job) if usage else None,
+            "resources_available.arch": hardware.arch if hardware else None,
+            "resources_available.cluster": node.cluster,
+            "resources_available.host": node.name,
+            "resources_available.mem": format_size(available.mem),
+            "resources_available.ncpus": available.ncpus,
+            "resources_available.ngpus": available.ngpus,
+            "resources_available.vnode": node.name,
+            "resources_assigned.mem": format_kilobytes(assigned.mem),
+            "resources_assigned.ncpus": assigned.ncpus,
+            "resources_assigned.ngpus": assigned.ngpus,
+            "comment": node.comment or node.down_reason,
+            "last_state_change_time": Moment(node.changed),
+        }
+    )
+
+
+def node_state(cached: CachedNode, usage: NodeJobs | None) -> str:
+    if usage is None or not usage.load.jobs or (usage.load.free.ncpus > 0 and not usage.load.exclusive):
+        return cached.state
+    occupied = "job-exclusive" if usage.load.exclusive else "job-busy"
+    return occupied if cached.state == "free" else f"{cached.state},{occupied}"

@@ -1,0 +1,9 @@
+"""The commands, a module each.
+
+A command's module has `async def run(invocation: Invocation) -> int`, which gives the exit status, and
+`HELP`, whose first paragraph is the usage and whose last is an example. The frontend answers `--help` and
+`--version`, reports a `QfleetError` or `CommandFailed` that escapes, and cancels `run` when the user leaves.
+All commands share one event loop, so none may block it.
+"""
+
+COMMANDS = ("nodes", "pbsnodes", "qdel", "qhold", "qmgr", "qmove", "qrls", "qrun", "qstat", "qsub", "replay")

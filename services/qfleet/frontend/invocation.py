@@ -1,0 +1,90 @@
+"""One run of a command: who asked for what, and the way back to their terminal and files."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from qfleet.client.session import Session
+from qfleet.frontend.channel import Channel, Kind
+from qfleet.frontend.failures import CommandFailed, describe, exit_status
+from qfleet_schemas.errors import QfleetError
+from qfleet_schemas.fields import one_line
+
+_BATCH_CHARACTERS = 32 * 1024
+
+
+def to_text(data: bytes) -> str:
+    """Bytes that are not UTF-8 become surrogates, which `to_bytes` turns back."""
+    return data.decode(errors="surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invocation:
+    """`session` acts as `user`, and addresses the server that PBS_DEFAULT names.
+
+    The launcher does the reading, with the user's own rights and from their working directory. A read raises
+    `OSError`, whose `strerror` is fit to show; its errno is EFBIG when there is more than `limit` bytes.
+    """
+
+    command: str
+    arguments: tuple[str, ...]
+    environment: Mapping[bytes, bytes]
+    user: str
+    host: str
+    session: Session
+    stdin_is_terminal: bool
+    stderr_is_terminal: bool
+    directory: bytes | None
+    channel: Channel
+
+    @property
+    def cwd(self) -> bytes:
+        """The working directory, for a command that cannot do without one."""
+        if self.directory is None:
+            raise CommandFailed("the working directory no longer exists")
+        return self.directory
+
+    async def out(self, text: str) -> None:
+        """Writes to standard output, adding no newline."""
+        await self.channel.write(Kind.STDOUT, to_bytes(text))
+
+    async def err(self, text: str) -> None:
+        """Writes to standard error, adding no newline."""
+        await self.channel.write(Kind.STDERR, to_bytes(text))
+
+    async def out_lines(self, lines: Iterable[str]) -> None:
+        """Writes each with a newline, drawing on `lines` no faster than the user reads."""
+        batch: list[str] = []
+        size = 0
+        for line in lines:
+            batch.append(f"{line}\n")
+            size += len(line) + 1
+            if size >= _BATCH_CHARACTERS:
+                await self.out("".join(batch))
+                batch, size = [], 0
+        await self.out("".join(batch))
+
+    async def complain(self, message: str) -> None:
+        """Writes `command: message` to standard error, as one line."""
+        await self.err(f"{self.command}: {one_line(message)}\n")
+
+    async def report(self, error: QfleetError, subject: str = "") -> int:
+        """Complains of a refusal that concerns `subject`, and gives the exit status for it."""
+        await self.complain(describe(error, subject))
+        return exit_status(error)
+
+    async def read_file(self, path: bytes, limit: int) -> bytes:
+        return await self.channel.ask(Kind.READ_FILE, limit, path)
+
+    async def read_stdin(self, limit: int) -> bytes:
+        return await self.channel.ask(Kind.READ_STDIN, limit)
+
+    async def read_line(self, limit: int) -> bytes:
+        """The next line of standard input with its newline, or nothing at the end."""
+        return await self.channel.ask(Kind.READ_LINE, limit)
+
+    async def is_directory(self, path: bytes) -> bool:
+        return b"\0" not in path and bool(await self.channel.ask(Kind.IS_DIRECTORY, 1, path))
