@@ -1,0 +1,48 @@
+"""Splits a directive into words, much as a shell would, but expanding nothing."""
+
+import re
+
+from qfleet.pbs.values import quoted
+from qfleet_schemas.errors import Code, QfleetError
+
+_TYPOGRAPHIC_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
+
+_PIECE = re.compile(
+    r"""
+      (?P<space>\s+)
+    | (?P<comma>,)\s++(?=[^-\#])    # a list goes on after a space, unless an option or a comment follows
+    | "(?P<double>[^"]*)"
+    | '(?P<single>[^']*)'
+    | \\(?P<escaped>[\s"'\\\#])
+    | (?P<plain>.)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def split_directive(text: str) -> list[str]:
+    """A `#` at the start of a word begins a comment."""
+    words: list[list[str]] = []
+    between_words = True
+    for piece in _PIECE.finditer(text.rstrip()):
+        if piece["space"]:
+            between_words = True
+            continue
+        if piece["plain"] == "#" and between_words:
+            break
+        if piece["plain"]:
+            _check_unquoted(piece["plain"], ends_line=piece.end() == len(piece.string))
+        if between_words:
+            words.append([])
+            between_words = False
+        words[-1].append(piece[piece.lastgroup or 0])
+    return ["".join(word) for word in words]
+
+
+def _check_unquoted(character: str, *, ends_line: bool) -> None:
+    if character in "\"'":
+        raise QfleetError(Code.IVALREQ, f"the quote {character} is not closed")
+    if character in _TYPOGRAPHIC_QUOTES:
+        raise QfleetError(Code.IVALREQ, f"{quoted(character)} is a typographic quote; type \" or ' instead")
+    if character == "\\" and ends_line:
+        raise QfleetError(Code.IVALREQ, "a directive cannot go on to the next line; begin another one there")

@@ -1,0 +1,71 @@
+"""The environment that qsub sends with a job."""
+
+import re
+from collections.abc import Mapping
+
+from qfleet.pbs.values import bad_value, quoted
+from qfleet_schemas.errors import Code, QfleetError
+
+MAX_ENVIRONMENT_BYTES = 1024 * 1024
+MAX_VARIABLE_BYTES = 128 * 1024
+"""Linux starts no program that has a longer one."""
+
+_RECORDED = (b"HOME", b"LANG", b"LOGNAME", b"PATH", b"MAIL", b"SHELL", b"TZ")
+_ENTRY = re.compile(
+    r"""
+    \s*+ (?P<name>[A-Za-z_][A-Za-z0-9_]*+)
+    (?: = (?: "(?P<double>[^"]*+)" | '(?P<single>[^']*+)' | (?P<bare>(?!["'])(?:\\,|[^,])*+) ) )?
+    \s*+ (?:,|\Z)
+    """,
+    re.VERBOSE,
+)
+
+
+def parse_variable_list(text: str, environ: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """Reads `-v NAME[=value],...`. A name on its own takes its value from `environ`."""
+    variables: dict[bytes, bytes] = {}
+    position = 0
+    while position < len(text) or not variables:
+        entry = _ENTRY.match(text, position)
+        if not entry:
+            raise bad_value(text[position:], "in -v is not NAME or NAME=value")
+        position = entry.end()
+        name = entry["name"].encode()
+        if entry.lastgroup != "name":
+            value = entry["double"] or entry["single"] or (entry["bare"] or "").replace("\\,", ",")
+            variables[name] = value.encode(errors="surrogateescape")
+        elif name in environ:
+            variables[name] = environ[name]
+        else:
+            raise _cannot_send(f"-v names {quoted(entry['name'])}, which is not set")
+    return variables
+
+
+def job_environment(
+    environ: Mapping[bytes, bytes], chosen: Mapping[bytes, bytes], *, export_all: bool, workdir: bytes
+) -> bytes:
+    """In its stored form. The `chosen` variables win over exported ones, and PBS_O_* over both."""
+    # A job that submits another must not pass off its own PBS_O_* as the new job's.
+    exported = {
+        name: value for name, value in environ.items() if export_all and not name.startswith(b"PBS_O_")
+    }
+    recorded = {b"PBS_O_" + name: environ[name] for name in _RECORDED if name in environ}
+    recorded |= {b"PBS_O_WORKDIR": workdir, b"PBS_O_SYSTEM": b"Linux"}
+    stored = b"".join(_stored(name, value) for name, value in {**exported, **chosen, **recorded}.items())
+    if len(stored) > MAX_ENVIRONMENT_BYTES:
+        raise _cannot_send(f"it has {len(stored)} bytes; the limit is {MAX_ENVIRONMENT_BYTES}")
+    return stored
+
+
+def _stored(name: bytes, value: bytes) -> bytes:
+    entry = name + b"=" + value
+    shown = quoted(name.decode(errors="replace"))
+    if b"=" in name or b"\0" in entry:
+        raise _cannot_send(f"{shown} has a NUL character, or = in its name")
+    if len(entry) >= MAX_VARIABLE_BYTES:
+        raise _cannot_send(f"{shown} has {len(entry)} bytes; the limit is {MAX_VARIABLE_BYTES - 1}")
+    return entry + b"\0"
+
+
+def _cannot_send(cause: str) -> QfleetError:
+    return QfleetError(Code.IVALREQ, f"cannot send environment with the job: {cause}")
