@@ -1,0 +1,95 @@
+"""`qsub`: submits a script or a command, and prints the job's id."""
+
+import asyncio
+from dataclasses import replace
+
+import msgspec
+
+from qfleet.frontend.failures import CommandFailed, UsageError
+from qfleet.frontend.invocation import Invocation, to_bytes
+from qfleet.pbs import qsub_arguments
+from qfleet.pbs.qsub_arguments import Arguments, parse_command_line
+from qfleet.pbs.qsub_options import Submitter
+from qfleet.pbs.scripts import MAX_SCRIPT_BYTES
+from qfleet.pbs.submission import DirectiveError, Prepared, Submission, prepare
+
+HELP = """\
+usage: qsub [-A account] [-C directive_prefix] [-e path] [-h] [-j oe|eo] [-l resource_list]
+            [-N name] [-o path] [-p priority] [-P project] [-q queue[@server]] [-r y|n]
+            [-S shell] [-v variable_list] [-V] [-z] [script | -- command [argument...]]
+
+Submits a job and prints its id. With neither a script nor a command, the script is read from standard
+input. `#PBS` lines before the script's first command give the same options; the command line wins.
+
+  -l LIST     select=N:ncpus=C:mem=SIZE:ngpus=G, place=scatter, walltime=HH:MM:SS;
+              or, for a job on one node, ncpus=C,mem=SIZE,ngpus=G
+  -q QUEUE    queue, queue@server or @server
+  -N NAME     the job's name
+  -o, -e      a file or directory for standard output and standard error
+  -j oe|eo    join the two, into the first named
+  -v LIST     send variables: NAME or NAME=value, separated by commas
+  -V          send the whole environment
+  -h          hold the job until qrls
+  -p N        priority, from -1024 to 1023
+  -r y|n      whether the job may be run again
+  -S SHELL    the shell that runs the script
+  -A, -P      an account and a project to record
+  -C PREFIX   what begins a directive, in place of #PBS
+  -z          do not print the id
+  -m, -M      accepted, but no mail is sent
+
+example: qsub -l select=2:ncpus=4:mem=8gb -l walltime=01:00:00 job.sh
+"""
+
+_BYTES_WORTH_A_THREAD = 8 * 1024
+
+
+async def run(invocation: Invocation) -> int:
+    try:
+        prepared = await _prepare(invocation)
+    except qsub_arguments.UsageError as error:
+        raise UsageError(error.detail) from None
+    except DirectiveError as error:
+        if isinstance(error.cause, qsub_arguments.UsageError):
+            raise CommandFailed(f"directive error: {error.detail}") from None
+        raise
+    # Warnings come first: some clients merge the two streams and take the last word for the id.
+    for warning in prepared.warnings:
+        await invocation.complain(f"warning: {warning}")
+    job = await invocation.session.submit(await _with_directories_marked(prepared.submission, invocation))
+    if not prepared.quiet:
+        await invocation.out(f"{job}\n")
+    return 0
+
+
+async def _prepare(invocation: Invocation) -> Prepared:
+    arguments = parse_command_line(invocation.arguments)
+    submitter = Submitter(invocation.cwd, invocation.environment, invocation.host)
+    script = b"" if arguments.is_command else await _read_script(arguments, invocation)
+    if len(script) + sum(map(len, invocation.arguments)) < _BYTES_WORTH_A_THREAD:
+        return prepare(script, arguments, submitter)
+    return await asyncio.to_thread(prepare, script, arguments, submitter)
+
+
+async def _read_script(arguments: Arguments, invocation: Invocation) -> bytes:
+    path = arguments.script_path
+    try:
+        if path is not None:
+            return await invocation.read_file(to_bytes(path), MAX_SCRIPT_BYTES)
+        if invocation.stdin_is_terminal:
+            await invocation.complain("reading the script from standard input; end it with Ctrl-D")
+        return await invocation.read_stdin(MAX_SCRIPT_BYTES)
+    except OSError as error:
+        source = "standard input" if path is None else f"script file {path}"
+        raise CommandFailed(f"{source}: {error.strerror}") from None
+
+
+async def _with_directories_marked(submission: Submission, invocation: Invocation) -> Submission:
+    """`-o logs` means `-o logs/` if that is a directory."""
+    paths = {"stdout": submission.spec.stdout, "stderr": submission.spec.stderr}
+    directories = {
+        stream: path + b"/"
+        for stream, path in paths.items()
+        if path and not path.endswith(b"/") and await invocation.is_directory(path)
+    }
+    return replace(submission, spec=msgspec.structs.replace(submission.spec, **directories))
