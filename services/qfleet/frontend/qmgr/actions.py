@@ -1,0 +1,115 @@
+"""One statement, done to one queue, node or server."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from qfleet.client.session import Session, Verb
+from qfleet.frontend.attributes.nodes import node_attributes
+from qfleet.frontend.attributes.queues import queue_attributes
+from qfleet.frontend.attributes.servers import server_attributes
+from qfleet.frontend.qmgr import listings
+from qfleet.pbs.qmgr import Statement, Target, server_target
+from qfleet_schemas.errors import Code, QfleetError
+from qfleet_schemas.fields import NODE_NAME_PATTERN
+from qfleet_schemas.nodes import CachedNode, NodeJobs
+
+_REQUEST_VERBS: dict[str, Verb] = {"create": "create", "delete": "delete", "set": "set", "unset": "set"}
+
+
+def only_reads(statement: Statement) -> bool:
+    return statement.verb in ("list", "print")
+
+
+def disambiguated(statement: Statement, session: Session) -> Statement:
+    """In `list server X`, only the fleet's directory can tell a server from an attribute."""
+    words = statement.attributes
+    if statement.object_type != "server" or statement.targets != (Target(),) or not words:
+        return statement
+    if all(word == "default" or word.partition(":")[0] in session.directory for word in words):
+        return replace(statement, targets=tuple(map(server_target, words)), attributes=())
+    return statement
+
+
+async def each_object(statement: Statement, target: Target, session: Session) -> list[Target]:
+    """Spells out `@server` for a change, which is a request for each queue or node."""
+    if target.name or statement.object_type == "server" or only_reads(statement):
+        return [target]
+    if statement.object_type == "queue":
+        names = list((await session.server_status(target.server)).settings.queues)
+    else:
+        names = [cached.node.name for cached in await _nodes(target, session)]
+    return [Target(name, session.address(target.server)) for name in names]
+
+
+async def perform(statement: Statement, target: Target, session: Session) -> Iterable[str]:
+    """Gives the lines to show."""
+    if only_reads(statement):
+        show = {"server": _show_server, "queue": _show_queues, "node": _show_nodes}[statement.object_type]
+        return await show(statement, target, session)
+    if target.name is None:
+        await session.manage_server(statement.edits, server=target.server)
+    else:
+        manage = session.manage_queue if statement.object_type == "queue" else session.manage_node
+        await manage(_REQUEST_VERBS[statement.verb], target.name, statement.edits, server=target.server)
+    return ()
+
+
+async def _show_server(statement: Statement, target: Target, session: Session) -> Iterable[str]:
+    status = await session.server_status(target.server)
+    attributes = server_attributes(status)
+    listings.check_attributes("server", attributes, statement.attributes)
+    if statement.verb == "print":
+        return listings.server_script(status, statement.attributes)
+    return listings.listing("server", status.server, attributes, statement.attributes)
+
+
+async def _show_queues(statement: Statement, target: Target, session: Session) -> Iterable[str]:
+    status = await session.server_status(target.server)
+    if target.name and target.name not in status.settings.queues:
+        raise QfleetError(Code.UNKQUE)
+    lines: list[str] = []
+    for name in [target.name] if target.name else status.settings.queues:
+        attributes = queue_attributes(status, name)
+        listings.check_attributes("queue", attributes, statement.attributes)
+        if statement.verb == "print":
+            lines += listings.queue_script(status, name, statement.attributes)
+        else:
+            lines += listings.listing("queue", name, attributes, statement.attributes)
+    return lines
+
+
+async def _show_nodes(statement: Statement, target: Target, session: Session) -> Iterable[str]:
+    nodes = await _nodes(target, session)
+    loads: dict[tuple[str, str], NodeJobs] = {}
+    if statement.verb == "list":
+        for owner in {cached.node.server for cached in nodes}:
+            loads |= {
+                (owner, usage.load.name): usage for usage in (await session.list_loads(server=owner)).items
+            }
+    lines: list[str] = []
+    for cached in nodes:
+        node = cached.node
+        attributes = node_attributes(cached, loads.get((node.server, node.name)))
+        listings.check_attributes("node", attributes, statement.attributes)
+        if statement.verb == "print":
+            lines += listings.node_script(node, statement.attributes)
+        else:
+            lines += listings.listing("node", node.name, attributes, statement.attributes)
+    return lines
+
+
+async def _nodes(target: Target, session: Session) -> list[CachedNode]:
+    """A server's own nodes, or one by name. With no server given, that one may be a sibling's."""
+    server = session.address(target.server)
+    if target.name and not re.match(NODE_NAME_PATTERN, target.name):
+        raise QfleetError(Code.UNKNODE)
+    site = session.directory[server].site
+    cache = await session.list_nodes(at=server, site=site, name=target.name)
+    own = [cached for cached in cache if cached.node.server == server]
+    if own or not target.name:
+        return own
+    if cache and not target.server:
+        # A cache may be a moment behind a change that this very script has made, so ask the owner.
+        return await _nodes(Target(target.name, cache[0].node.server), session)
+    raise QfleetError(Code.UNKNODE)
