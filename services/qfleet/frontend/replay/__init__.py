@@ -1,0 +1,1 @@
+"""Replays a workload log as real jobs. Only `player` does I/O."""
