@@ -13,8 +13,7 @@ from qfleet.pbs.values import parse_text, quoted
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.settings import Edit
 
-MAX_LIST_LENGTH = 10_000
-MAX_EDITS = 200
+MAX_ATTRIBUTES = 200
 
 Verb = Literal["create", "delete", "set", "unset", "list", "print", "quit"]
 ObjectType = Literal["server", "queue", "node"]
@@ -107,8 +106,8 @@ class _Parser:
         elif verb in ("list", "print") and self._rest:
             attributes = tuple(self._words("an attribute"))
         self._finish()
-        if len(edits) > MAX_EDITS:
-            raise self._error(f"a statement may change at most {MAX_EDITS} attributes")
+        if len(edits or attributes) > MAX_ATTRIBUTES:
+            raise self._error(f"a statement may name at most {MAX_ATTRIBUTES} attributes")
         return Statement(line, text, verb, object_type, targets, edits, attributes)
 
     def _expand(self, word: str, choices: tuple[Word, ...]) -> Word:
@@ -153,8 +152,6 @@ class _Parser:
     def _words(self, wanted: str) -> list[str]:
         words = [self._take("word", wanted)]
         while self._skip_comma():
-            if len(words) == MAX_LIST_LENGTH:
-                raise self._error(f"a list may have at most {MAX_LIST_LENGTH} entries")
             words.append(self._take("word", wanted))
         return words
 

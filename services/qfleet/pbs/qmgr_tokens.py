@@ -4,6 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from qfleet_schemas.errors import Code, QfleetError
+
+MAX_TOKENS = 500_000
+"""Spaces and line ends count too. About 40,000 lines of `print` output."""
+
 _QUOTED = r""""[^"\n]*+"|'[^'\n]*+'"""
 _TYPOGRAPHIC_QUOTES = "\u2018\u201c\u201e\u00ab"
 _TOKEN = re.compile(
@@ -17,6 +22,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+_QUOTED_PART = re.compile(_QUOTED)
 _NEEDS_NO_QUOTES = re.compile(r"[\w@*.:/][\w@*.:/-]*|-[0-9]+", re.ASCII)
 
 Kind = Literal["comma", "operator", "word", "stray"]
@@ -36,13 +42,15 @@ def statements_of(text: str) -> Iterator[list[Token]]:
     """A statement ends at `;` or the end of a line, unless that has a backslash. `#` begins a comment."""
     tokens: list[Token] = []
     line = 1
-    for found in _TOKEN.finditer(text):
+    for count, found in enumerate(_TOKEN.finditer(text)):
+        if count == MAX_TOKENS:
+            raise QfleetError(Code.IVALREQ, f"the input is too long; split it before line {line}")
         match found.lastgroup:
             case "end" if tokens:
                 yield tokens
                 tokens = []
             case "word":
-                word = re.sub(_QUOTED, lambda part: part[0][1:-1], found[0])
+                word = _QUOTED_PART.sub(lambda part: part[0][1:-1], found[0])
                 tokens.append(Token("word", word, line, *found.span()))
             case "comma" | "operator" | "stray" as kind:
                 tokens.append(Token(kind, found[0], line, *found.span()))

@@ -27,8 +27,8 @@ def check_attributes(object_type: str, attributes: Attributes, wanted: Sequence[
     known = (*attributes, *_SOMETIMES_ABSENT[object_type])
     for name in wanted:
         if not any(_is_wanted(attribute, [name]) for attribute in known):
-            noun = "neither a server nor an attribute" if object_type == "server" else "not an attribute"
-            raise QfleetError(Code.NOATTR, f"{quoted(name)} is {noun} of a {object_type}")
+            nor = ", nor the name of one" if object_type == "server" else ""
+            raise QfleetError(Code.NOATTR, f"{quoted(name)} is not an attribute of a {object_type}{nor}")
 
 
 def listing(object_type: str, name: str, attributes: Attributes, wanted: Sequence[str]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from qfleet_schemas.errors import Code, QfleetError
 
 FIELDS = 18
 MAX_RECORDS = 250_000
+MAX_LINES = 2_000_000
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,15}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(?:[eE][+-]?[0-9]{1,2})?")
 _DATA = re.compile(r"^[^\S\n]*+([^\s;][^;\n]*+)", re.MULTILINE)
@@ -29,6 +30,8 @@ def read_swf(content: bytes, limit: int | None = None) -> list[Record]:
     if content.startswith(_GZIP):
         raise _malformed("the file is compressed; unpack it with gunzip")
     text = decode_text(content)
+    if text.count("\n") > MAX_LINES:
+        raise _malformed(f"the file has more than {MAX_LINES} lines")
     records: list[Record] = []
     line, counted_to = 1, 0
     for found in _DATA.finditer(text):
