@@ -135,6 +135,13 @@ class Slot(Record, frozen=True, kw_only=True, omit_defaults=True):
 Slots = Annotated[tuple[Slot, ...], Meta(min_length=1, max_length=MAX_CHUNKS)]
 
 
+def amounts_by_node(slots: Slots) -> dict[str, Amounts]:
+    totals: dict[str, Amounts] = {}
+    for slot in slots:
+        totals[slot.node] = totals.get(slot.node, Amounts()) + slot.amounts
+    return totals
+
+
 class JobState(StrEnum):
     QUEUED = "queued"
     HELD = "held"
@@ -200,6 +207,10 @@ class Job(Record, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def origin(self) -> str:
         return self.id.partition(".")[2]
+
+    @property
+    def mother_superior(self) -> str | None:
+        return self.run.slots[0].node if self.run else None
 
     @property
     def progress(self) -> tuple[int, int]:

@@ -6,13 +6,11 @@ from msgspec import Meta
 
 from qfleet_schemas.blobs import JobFiles, Pieces
 from qfleet_schemas.errors import Error
-from qfleet_schemas.fields import JobId, Name, QueueName, Serial
+from qfleet_schemas.fields import JobId, Name, QueueName, Serial, Uid
 from qfleet_schemas.identity import Sender
-from qfleet_schemas.job_requests import MAX_IDS, ExecVnode, JobMoved, JobStarted, MoveJob, RunJob
+from qfleet_schemas.job_requests import MAX_IDS, ExecVnode, MoveJob, RunJob
 from qfleet_schemas.jobs import Job, Slots
 from qfleet_schemas.message import Message, Record
-
-Outcome = JobStarted | JobMoved | Error
 
 
 class PlaceJob(Message, frozen=True, kw_only=True):
@@ -23,7 +21,7 @@ class PlaceJob(Message, frozen=True, kw_only=True):
 
 
 class Route(Message, frozen=True, kw_only=True):
-    """Where a job is to go and, if it is to start there, on which vnodes."""
+    """Where a job is to go, with the vnodes if the scheduler has picked them."""
 
     server: Name
     exec_vnode: ExecVnode = ""
@@ -56,17 +54,19 @@ class Depart(Message, frozen=True, kw_only=True):
 
 
 class MoveId(Record, frozen=True, kw_only=True):
-    """Moves are numbered for each source and destination."""
+    """One hop of one job. Moves are also numbered for each source and destination."""
 
     source: Name
     destination: Name
     number: Serial
+    job: JobId
+    uid: Uid
+    hop: Serial
 
 
 class Departed(Message, frozen=True, kw_only=True):
     """The job is in transit."""
 
-    job: JobId
     move: MoveId
 
 
@@ -99,11 +99,17 @@ class Cancel(Message, frozen=True, kw_only=True):
     reason: Error
 
 
+class Accepted(Message, frozen=True, kw_only=True):
+    """The job as the destination first stored it."""
+
+    job: Job
+
+
 class Verdict(Message, frozen=True, kw_only=True):
     """What the destination recorded. Sent to the source, it is step three."""
 
     move: MoveId
-    outcome: Outcome
+    outcome: Accepted | Error
 
 
 class ListMoves(Message, frozen=True):
@@ -111,6 +117,8 @@ class ListMoves(Message, frozen=True):
 
 
 class OpenMoves(Message, frozen=True, kw_only=True):
+    """As many as fit in a message."""
+
     moves: Annotated[tuple[MoveId, ...], Meta(max_length=10_000)]
 
 

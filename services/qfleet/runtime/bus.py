@@ -20,6 +20,7 @@ from qfleet_schemas.endpoints import Endpoint, Reply, Request
 from qfleet_schemas.errors import TRY_AGAIN, Code, Error, QfleetError, Unreachable
 from qfleet_schemas.identity import Sender
 from qfleet_schemas.message import Message
+from qfleet_schemas.runs import Wake
 
 
 class Patience(NamedTuple):
@@ -99,6 +100,9 @@ class Bus:
     async def publish(self, subject: str, message: Message) -> None:
         """At most once: while NATS is away the message is dropped, and whoever needs it asks again."""
         await self._send(subject, codec.encode(message))
+
+    async def wake(self, node: str) -> None:
+        await self.publish(subjects.wake(self.prefix, node), Wake())
 
     @asynccontextmanager
     async def listening(self, subject: str, receiver: Receiver, *, queue: str = "") -> AsyncIterator[None]:

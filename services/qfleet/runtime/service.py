@@ -29,6 +29,10 @@ class Context:
     bus: Bus
     ready: Callable[[], None]
 
+    @property
+    def database_url(self) -> str:
+        return self.home.database_url_file(self.server.name).read_text().strip()
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -48,14 +52,15 @@ async def run_together(*parts: Coroutine[Any, Any, object]) -> None:
     """Runs until one part ends, then cancels the rest and waits for them. Its error comes out as it is."""
     tasks = [asyncio.create_task(part) for part in parts]
     try:
-        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in ended:
-            task.result()
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:  # in order, so that an earlier part's failure wins over those it caused
+            if task.done():
+                task.result()
     finally:
-        await _cancel(tasks)
+        await cancel_and_wait(tasks)
 
 
-async def _cancel(tasks: list[asyncio.Task[object]]) -> None:
+async def cancel_and_wait(tasks: list[asyncio.Task[object]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,106 @@
+"""What a batch server owes its peers: reports to a guest's origin, and orders that follow a job.
+
+Both are derived from stored rows, so a new writer simply takes them up again.
+"""
+
+import asyncio
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from qfleet.batch_server import guests, orders
+from qfleet.batch_server.rows import Order, StoredJob
+from qfleet.batch_server.state import State
+from qfleet.runtime.bus import FOREVER, Bus
+from qfleet.runtime.errands import Errands
+from qfleet.runtime.logs import Log
+from qfleet.runtime.tables import Commit
+from qfleet.runtime.writer import Writer
+from qfleet_schemas import codec, endpoints
+from qfleet_schemas.errors import Code, QfleetError, Unreachable
+from qfleet_schemas.job_requests import MAX_IDS, DeleteJob, HoldJob, ReleaseJob
+from qfleet_schemas.jobs import Job
+from qfleet_schemas.moves import ReportJobs
+
+log = Log(__name__)
+
+ORDER_ENDPOINTS: dict[type[Order], endpoints.Endpoint[Any, Any]] = {
+    DeleteJob: endpoints.JOB_DELETE,
+    HoldJob: endpoints.JOB_HOLD,
+    ReleaseJob: endpoints.JOB_RELEASE,
+}
+_SECONDS_BETWEEN_TRIES = 0.1
+_SECONDS_AFTER_REFUSAL = 5
+
+
+class Couriers:
+    def __init__(self, bus: Bus, state: State, writer: Writer) -> None:
+        self.errands = Errands()
+        self._bus = bus
+        self._state = state
+        self._writer = writer
+        self._unreported: dict[str, dict[str, Job]] = {}
+
+    def resume(self) -> None:
+        for stored in self._state.jobs.values():
+            self._note_job(stored)
+        for job_id in self._state.orders:
+            self._note_order(job_id)
+
+    def note(self, commit: Commit) -> None:
+        for job_id, (_, stored) in commit.of(self._state.jobs).items():
+            self._note_job(stored)
+            self._note_order(job_id)
+        for job_id in commit.of(self._state.orders):
+            self._note_order(job_id)
+
+    def _note_job(self, stored: StoredJob | None) -> None:
+        if stored and stored.guest:
+            origin = stored.job.origin
+            self._unreported.setdefault(origin, {})[stored.job.id] = stored.job
+            self.errands.start(("report", origin), partial(self._report, origin))
+
+    def _note_order(self, job_id: str) -> None:
+        if job_id in self._state.orders:
+            self.errands.start(("order", job_id), partial(self._deliver, job_id))
+
+    async def _report(self, origin: str) -> None:
+        unreported = self._unreported[origin]
+        while unreported:
+            jobs = codec.first_page(islice(unreported.values(), MAX_IDS))
+            try:
+                await self._bus.call(endpoints.JOB_REPORT, origin, ReportJobs(jobs=jobs), FOREVER)
+            except QfleetError as error:
+                log.warning("report_refused", origin=origin, error=str(error))
+                await asyncio.sleep(_SECONDS_AFTER_REFUSAL)
+                continue
+            self._writer.post(partial(guests.note_reported, self._state, jobs))
+            for job in jobs:
+                if unreported[job.id] is job:
+                    del unreported[job.id]
+
+    async def _deliver(self, job_id: str) -> None:
+        """Ends if the job is still here: the commit that settles its move starts it again."""
+        while errand := await self._writer.decide(partial(orders.to_pass_on, self._state, job_id)):
+            order, server = errand
+            if await self._follow_trail(order, server):
+                await self._writer.decide(partial(orders.note_delivered, self._state, order))
+            else:
+                await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+
+    async def _follow_trail(self, order: Order, server: str | None) -> bool:
+        """False if the trail is cold for now: a server is silent, or the origin's news is late."""
+        asked = {self._state.name}
+        while server and server not in asked:
+            asked.add(server)
+            try:
+                await self._bus.call(ORDER_ENDPOINTS[type(order)], server, order)
+            except Unreachable:
+                return False
+            except QfleetError as error:
+                if error.code is Code.JOB_MOVED:
+                    server = error.server
+                    continue
+                log.info("order_refused", job=order.job, server=server, error=str(error))
+            return True
+        return False

@@ -1,0 +1,37 @@
+"""Jobs away from home: their holder reports to their origin, which shows their true state."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from qfleet.batch_server.state import State
+from qfleet_schemas.errors import Code, QfleetError
+from qfleet_schemas.jobs import Job, JobState
+from qfleet_schemas.message import Done
+from qfleet_schemas.moves import ReportJobs
+
+
+def take_reports(state: State, holder: str, request: ReportJobs) -> Done:
+    for job in request.jobs:
+        if job.server != holder or job.origin != state.name:
+            raise QfleetError(Code.PERM, f"{holder} cannot report {job.id} to {state.name}")
+        take_report(state, job)
+    return Done()
+
+
+def take_report(state: State, report: Job) -> None:
+    """Passes over stale news. Who owns the job and where its output goes are never taken from a report."""
+    stored = state.jobs.get(report.id)
+    if not stored or stored.job.uid != report.uid or stored.job.progress >= report.progress:
+        return
+    own = stored.job
+    spec = replace(own.spec, walltime=report.spec.walltime)
+    job = replace(report, owner=own.owner, spec=spec, submit_queue=own.submit_queue, created=own.created)
+    state.jobs.put(replace(stored, job=job))
+
+
+def note_reported(state: State, jobs: Iterable[Job]) -> None:
+    """Once its origin knows how it ended, a guest is mere history here."""
+    for job in jobs:
+        if job.state is JobState.FINISHED and (stored := state.jobs.get(job.id)):
+            state.jobs.put(replace(stored, guest=False))

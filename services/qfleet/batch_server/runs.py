@@ -1,0 +1,107 @@
+"""Running jobs: the exchange with moms, and what becomes of runs when their node changes.
+
+Silence reruns nothing. A run starts again only if no mom was ever handed it, or if its node has rebooted.
+"""
+
+from msgspec.structs import replace
+
+from qfleet.batch_server.rows import NodeBoots, StoredJob
+from qfleet.batch_server.state import State, waiting_state
+from qfleet.runtime.feed_log import Update
+from qfleet_schemas import codec
+from qfleet_schemas.errors import Code, QfleetError
+from qfleet_schemas.fields import PAGE_BYTES
+from qfleet_schemas.jobs import Exit, JobState, Result
+from qfleet_schemas.nodes import Node
+from qfleet_schemas.runs import Boot, RunId, RunOrders, RunReport, Start, SyncRuns
+
+_ENDED_BOOTS_KEPT = 16
+
+
+def sync(state: State, node: str, request: SyncRuns, now: float) -> RunOrders:
+    _note_boot(state, node, request.boot)
+    stop, forget = [], []
+    runs = runs_led_by(state, node)
+    for report in request.runs:
+        if stored := runs.get(report.run):
+            _take_report(state, stored, report, now)
+        if report.result:
+            forget.append(report.run)
+        elif not stored:
+            stop.append(report.run)
+
+    listed = {report.run for report in request.runs}
+    unstarted = []
+    for run, stored in runs_led_by(state, node).items():
+        if stored.boot not in (None, request.boot):
+            _lose(state, stored, rebooted=stored.boot.spool == request.boot.spool, now=now)
+        elif stored.job.deleted_by:
+            stop.append(run)
+        elif run not in listed:
+            unstarted.append(Start(job=stored.job, files=stored.files))
+
+    # The three lists share one message. Starts come last, since the others make room on the node.
+    stop_page, forget_page = (codec.first_page(runs, PAGE_BYTES // 8) for runs in (stop, forget))
+    start_page = codec.first_page(unstarted, PAGE_BYTES // 2)
+    for start in start_page:
+        if (stored := state.jobs[start.job.id]).boot is None:
+            state.jobs.put(replace(stored, boot=request.boot))
+    more = len(start_page) < len(unstarted) or len(forget_page) < len(forget)
+    return RunOrders(start=start_page, stop=stop_page, forget=forget_page, more=more)
+
+
+def runs_led_by(state: State, node: str) -> dict[RunId, StoredJob]:
+    """Those of which `node` is the mother superior."""
+    on_node = (state.jobs[job_id] for job_id in state.occupancy.of(node).by_job)
+    return {RunId.of(stored.job): stored for stored in on_node if stored.job.mother_superior == node}
+
+
+def finish(state: State, stored: StoredJob, result: Result, now: float) -> None:
+    state.update(stored, now, state=JobState.FINISHED, result=result)
+
+
+def mirror_nodes(state: State, update: Update[Node], now: float) -> None:
+    for name in update.gone_from(state.nodes):
+        if node := state.nodes.get(name):
+            state.closures.delete((name, node.uid))
+        state.nodes.delete(name)
+        state.boots.delete(name)
+    for node in update.rows:
+        state.nodes.put(node)
+        if node.down_reason is not None:
+            for stored in runs_led_by(state, node.name).values():
+                if stored.boot is None:
+                    _requeue(state, stored, now)
+    state.nodes_known = True
+
+
+def _note_boot(state: State, node: str, boot: Boot) -> None:
+    """A late message from an earlier boot must not be taken for a reboot."""
+    boots = state.boots.get(node)
+    if boots is None:
+        state.boots.put(NodeBoots(node=node, current=boot))
+    elif boot in boots.ended:
+        raise QfleetError(Code.IVALREQ, f"{node} has rebooted since boot {boot.kernel}")
+    elif boot != boots.current:
+        ended = (boots.current, *boots.ended) if boots.current.spool == boot.spool else boots.ended
+        state.boots.put(NodeBoots(node=node, current=boot, ended=ended[:_ENDED_BOOTS_KEPT]))
+
+
+def _take_report(state: State, stored: StoredJob, report: RunReport, now: float) -> None:
+    run = stored.job.run
+    if run and report.session_id not in (None, run.session_id):
+        stored = state.update(stored, now, run=replace(run, session_id=report.session_id))
+    if report.result:
+        finish(state, stored, report.result, now)
+
+
+def _lose(state: State, stored: StoredJob, *, rebooted: bool, now: float) -> None:
+    if rebooted and stored.job.spec.rerunnable and not stored.job.deleted_by:
+        _requeue(state, stored, now)
+    else:
+        note = "its node rebooted" if rebooted else "its mom has lost its spool directory"
+        finish(state, stored, Result(exit_status=Exit.LOST, output_delivered=False, note=note), now)
+
+
+def _requeue(state: State, stored: StoredJob, now: float) -> None:
+    state.update(replace(stored, boot=None), now, state=waiting_state(stored.job.held), run=None)

@@ -1,0 +1,54 @@
+"""Wires a batch server together, afresh for each term as its schema's writer."""
+
+import time
+from contextlib import closing
+from functools import partial
+
+from qfleet.batch_server import runs, store
+from qfleet.batch_server.announcer import Announcer
+from qfleet.batch_server.couriers import Couriers
+from qfleet.batch_server.handlers import Handlers
+from qfleet.batch_server.state import State
+from qfleet.runtime.database import Connection, Reader, lead
+from qfleet.runtime.feed_log import Update
+from qfleet.runtime.feeds import Follower
+from qfleet.runtime.responder import Responder
+from qfleet.runtime.service import Context, run_together
+from qfleet.runtime.tables import Commit
+from qfleet.runtime.writer import Writer
+from qfleet_schemas.endpoints import NODE_FEED
+from qfleet_schemas.nodes import Node
+
+
+async def serve(context: Context) -> None:
+    with closing(Reader(store.SCHEMA, context.database_url)) as reader:
+        await lead(store.SCHEMA, context.database_url, partial(_term, context, reader))
+
+
+async def _term(context: Context, reader: Reader, connection: Connection) -> None:
+    async def announce(commit: Commit) -> None:
+        await announcer.announce(commit)
+        couriers.note(commit)
+
+    def mirror(update: Update[Node]) -> None:
+        writer.post(lambda: runs.mirror_nodes(state, update, time.time()))
+
+    bus, state = context.bus, State(context.config, context.server)
+    writer = Writer(connection, state.journal, state.answers, store.layouts(state), announce)
+    announcer, couriers = Announcer(bus, state), Couriers(bus, state, writer)
+    await writer.load()
+    async with Responder(bus, state.name) as responder:
+        await announcer.open(responder)
+        await Handlers(state, writer, reader).open(responder)
+        await bus.flush()
+        for node in list(state.occupancy.touched):  # a nudge may have died with the last writer
+            await bus.wake(node)
+        couriers.resume()
+        context.ready()
+        await run_together(
+            writer.run(),
+            writer.purge_forever(store.PURGE_PIECES),
+            announcer.beat_forever(),
+            couriers.errands.run(),
+            Follower(bus, NODE_FEED, context.server, mirror).run(),
+        )

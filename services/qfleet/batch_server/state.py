@@ -1,0 +1,95 @@
+"""A batch server's live state. The modules that decide on it do no I/O."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from qfleet.batch_server.occupancy import Occupancy
+from qfleet.batch_server.rows import Counter, NodeBoots, OpenMove, PendingOrder, Piece, StoredJob
+from qfleet.runtime.access import Access, Caller
+from qfleet.runtime.answers import Answers
+from qfleet.runtime.config import FleetConfig
+from qfleet.runtime.tables import Journal, Table
+from qfleet_schemas.errors import Code, QfleetError
+from qfleet_schemas.fields import MAX_SERVERS
+from qfleet_schemas.identity import Sender
+from qfleet_schemas.jobs import JobState
+from qfleet_schemas.moves import Verdict
+from qfleet_schemas.nodes import CloseNode, Node
+from qfleet_schemas.settings import Queue, ServerInfo, Settings
+
+_FIRST_SETTINGS = Settings(
+    default_queue="workq",
+    queues={"workq": Queue(name="workq", queue_type="Execution", enabled=True, started=True)},
+)
+
+
+class State:
+    def __init__(self, config: FleetConfig, server: ServerInfo) -> None:
+        self.server = server
+        self.name = server.name
+        self.directory = config.directory
+        self.access = Access(config, server.site)
+        self.occupancy = Occupancy(server.name)
+
+        self.journal = journal = Journal()
+        self.answers = Answers(journal)
+        self.stored_settings = Table(journal, Settings, lambda _: server.name)
+        self.counters = Table(journal, Counter, lambda counter: counter.name)
+        self.jobs = Table(journal, StoredJob, lambda stored: stored.job.id, self._recount)
+        self.pieces = Table(journal, Piece, lambda piece: (piece.owner, piece.digest))
+        self.moves = Table(journal, OpenMove, lambda move: move.id)
+        self.verdicts = Table(journal, Verdict, lambda verdict: verdict.move)
+        self.orders = Table(journal, PendingOrder, lambda pending: pending.order.job)
+        self.closures = Table(journal, CloseNode, lambda closure: (closure.name, closure.uid))
+        self.boots = Table(journal, NodeBoots, lambda boots: boots.node)
+
+        # The registry's own rows, mirrored from its feed and never stored here.
+        self.nodes = Table(journal, Node, lambda node: node.name)
+        self.nodes_known = False
+
+    @property
+    def settings(self) -> Settings:
+        return self.stored_settings.get(self.name, _FIRST_SETTINGS)
+
+    def caller(self, sender: Sender, user: str | None) -> Caller:
+        return self.access.caller(sender, user, self.settings)
+
+    def counter(self, name: str) -> int:
+        return self.counters[name].value if name in self.counters else 0
+
+    def count_up(self, name: str) -> int:
+        self.counters.put(Counter(name=name, value=self.counter(name) + 1))
+        return self.counter(name)
+
+    def find(self, job_id: str) -> StoredJob:
+        """An unfinished job that this server holds or has sent on. Otherwise says where to ask, or why."""
+        key = self.directory.job_key(job_id)
+        stored = self.jobs.get(str(key))
+        if stored and stored.job.state is not JobState.FINISHED:
+            return stored
+        if not stored and key.origin != self.name:
+            raise moved(str(key), key.origin)
+        issued = key.array_index is None and 0 < key.number // MAX_SERVERS <= self.counter("jobs")
+        raise QfleetError(Code.HISTJOBID if stored or issued else Code.UNKJOBID, str(key))
+
+    def update(self, stored: StoredJob, now: float, **changes: Any) -> StoredJob:
+        """Every change to a job that this server holds goes through here, so each has its own version."""
+        job = replace(stored.job, version=stored.job.version + 1, modified=now, **changes)
+        stored = replace(stored, job=job)
+        self.jobs.put(stored)
+        return stored
+
+    def _recount(self, before: StoredJob | None, after: StoredJob | None) -> None:
+        if before:
+            self.occupancy.remove(before.job)
+        if after:
+            self.occupancy.add(after.job)
+
+
+def moved(job_id: str, ask: str) -> QfleetError:
+    return QfleetError(Code.JOB_MOVED, f"ask {ask} about {job_id}", server=ask)
+
+
+def waiting_state(held: bool) -> JobState:
+    return JobState.HELD if held else JobState.QUEUED

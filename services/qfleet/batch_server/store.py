@@ -1,0 +1,148 @@
+"""The batch server's schema: where its state is kept, and the questions that stored rows answer."""
+
+import time
+from collections.abc import Collection, Sequence
+from importlib.resources import files
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from qfleet.batch_server.rows import StoredJob
+from qfleet.batch_server.state import State
+from qfleet.pbs.job_ids import JobKey
+from qfleet.runtime.database import Reader, Schema
+from qfleet.runtime.directory import Directory
+from qfleet.runtime.storage import RECORD, Column, Layout, bigint, text
+from qfleet_schemas import codec
+from qfleet_schemas.job_requests import MAX_IDS, JobPage, ListJobs
+
+SCHEMA = Schema("batch_server", files(__package__) / "migrations")
+
+# A piece is purged an hour after it was last put, unless a live job needs it. A request may rely on it
+# for half of that, which leaves ample time between checking that it is there and committing.
+_PIECE_LIFETIME = 3600
+PURGE_PIECES = (
+    """
+    DELETE FROM pieces WHERE (owner, digest) IN (
+        SELECT owner, digest FROM pieces WHERE touched < $1
+        EXCEPT SELECT owner, unnest(string_to_array(digests, ' ')) FROM jobs WHERE live
+        LIMIT 5000)
+    """,
+    _PIECE_LIFETIME,
+)
+
+_NOT_A_SUBJOB = -1
+_decode_job = msgspec.json.Decoder(StoredJob).decode
+
+
+def layouts(state: State) -> list[Layout[Any]]:
+    return [
+        Layout("settings", state.stored_settings, (Column("server", "text", lambda _: state.name),)),
+        Layout("counters", state.counters, (text("name", "name"),)),
+        Layout(
+            "jobs",
+            state.jobs,
+            key=(
+                text("origin", "job.origin"),
+                Column("number", "int8", lambda stored: _sort_key(stored.job.id)[1]),
+                Column("array_index", "int4", lambda stored: _sort_key(stored.job.id)[2]),
+            ),
+            columns=(
+                text("owner", "job.owner"),
+                text("queue", "job.queue"),
+                text("state", "job.state"),
+                Column("live", "bool", attrgetter("live")),
+                Column("digests", "text", lambda stored: " ".join(stored.files.digests)),
+                RECORD,
+            ),
+            loaded="live ORDER BY origin, number, array_index",
+            kept=attrgetter("live"),
+        ),
+        Layout(
+            "pieces",
+            state.pieces,
+            key=(text("owner", "owner"), text("digest", "digest")),
+            columns=(
+                Column("data", "bytea", attrgetter("data")),
+                Column("touched", "float8", lambda _: time.time()),
+            ),
+            loaded=None,
+            kept=lambda _: False,
+        ),
+        Layout("moves", state.moves, (text("destination", "id.destination"), bigint("number", "id.number"))),
+        Layout(
+            "verdicts",
+            state.verdicts,
+            key=(
+                text("source", "move.source"),
+                bigint("number", "move.number"),
+                text("uid", "move.uid"),
+                bigint("hop", "move.hop"),
+            ),
+        ),
+        Layout("orders", state.orders, (text("job", "order.job"),)),
+        Layout("closures", state.closures, (text("node", "name"), text("uid", "uid"))),
+        Layout("boots", state.boots, (text("node", "node"),)),
+    ]
+
+
+async def list_jobs(reader: Reader, directory: Directory, request: ListJobs) -> JobPage:
+    conditions: list[str] = []
+    arguments: list[object] = []
+
+    def require(condition: str, *values: object) -> None:
+        places = range(len(arguments) + 1, len(arguments) + len(values) + 1)
+        conditions.append(condition.format(*(f"${place}" for place in places)))
+        arguments.extend(values)
+
+    after = _sort_key(request.after) if request.after else ("", 0, 0)
+    require("(origin, number, array_index) > ({}, {}, {})", *after)
+    if request.ids is not None:
+        keys = [_sort_key(str(directory.job_key(job_id))) for job_id in request.ids]
+        require(
+            "(origin, number, array_index) IN (SELECT * FROM unnest({}::text[], {}::int8[], {}::int4[]))",
+            *([key[part] for key in keys] for part in range(3)),
+        )
+    elif not request.finished:
+        require("live AND state <> 'finished'")
+    if request.owner:
+        require("owner = {}", request.owner)
+    if request.queue:
+        require("queue = {}", request.queue)
+    found = await reader.fetch(
+        f"SELECT record FROM jobs WHERE {' AND '.join(conditions)} "
+        f"ORDER BY origin, number, array_index LIMIT {MAX_IDS + 1}",
+        *arguments,
+    )
+    page = codec.first_page(_decode_job(row["record"]).job for row in found[:MAX_IDS])
+    return JobPage(jobs=page, more=len(page) < len(found))
+
+
+async def read_pieces(reader: Reader, owner: str, digests: Sequence[str]) -> tuple[bytes, ...]:
+    """The first of them, as many as fit in a message. Two are enough for nearly every job."""
+    found = await reader.fetch(
+        "SELECT data FROM unnest($2::text[]) WITH ORDINALITY AS wanted (digest, place) "
+        "JOIN pieces USING (digest) WHERE owner = $1 ORDER BY place",
+        owner,
+        digests[:2],
+    )
+    return codec.first_page(row["data"] for row in found)
+
+
+async def missing_pieces(reader: Reader, owner: str, digests: Collection[str]) -> set[str]:
+    """Those that were not put lately enough to be relied on."""
+    if not digests:
+        return set()
+    found = await reader.fetch(
+        "SELECT digest FROM pieces WHERE owner = $1 AND digest = ANY($2::text[]) AND touched > $3",
+        owner,
+        list(digests),
+        time.time() - _PIECE_LIFETIME / 2,
+    )
+    return set(digests) - {row["digest"] for row in found}
+
+
+def _sort_key(job_id: str) -> tuple[str, int, int]:
+    origin, number, array_index = JobKey.of(job_id)
+    return origin, number, _NOT_A_SUBJOB if array_index is None else array_index

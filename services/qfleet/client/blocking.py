@@ -1,0 +1,76 @@
+"""The client for programs that do not use asyncio."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from qfleet.client.client import Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[Client, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["BlockingClient", P], T]:
+    @wraps(method)
+    def call(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if not self._thread.is_alive():
+            raise RuntimeError("the client is closed")
+        result = asyncio.run_coroutine_threadsafe(method(self._client, *args, **kwargs), self._loop)
+        try:
+            return result.result()
+        finally:
+            result.cancel()  # after Ctrl-C, the request must not go on retrying
+
+    return call
+
+
+class BlockingClient:
+    """`Client`'s methods without `await`, safe to call from several threads.
+
+    `BlockingClient()` joins the local fleet; `BlockingClient(Client.connect(...))` joins any other.
+    """
+
+    def __init__(self, connecting: AbstractAsyncContextManager[Client] | None = None) -> None:
+        # The connection lives on a thread of its own, which answers NATS's pings between calls.
+        connected: Future[tuple[Client, asyncio.AbstractEventLoop]] = Future()
+        self._closing = asyncio.Event()
+
+        async def hold_open() -> None:
+            try:
+                async with connecting or Client.connect() as client:
+                    connected.set_result((client, asyncio.get_running_loop()))
+                    await self._closing.wait()
+            except Exception as error:
+                connected.set_exception(error)
+
+        self._thread = threading.Thread(target=lambda: asyncio.run(hold_open()), name="qfleet", daemon=True)
+        self._thread.start()
+        self._client, self._loop = connected.result()
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    submit = _blocking(Client.submit)
+    job = _blocking(Client.job)
+    jobs = _blocking(Client.jobs)
+    wait = _blocking(Client.wait)
+    delete = _blocking(Client.delete)
+    hold = _blocking(Client.hold)
+    release = _blocking(Client.release)
+    run = _blocking(Client.run)
+    move = _blocking(Client.move)
+    nodes = _blocking(Client.nodes)

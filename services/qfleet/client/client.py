@@ -1,0 +1,142 @@
+"""The asynchronous client."""
+
+import asyncio
+import os
+import pwd
+import shlex
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from qfleet.client.session import Listing, Session
+from qfleet.pbs.submission import prepare_script
+from qfleet.runtime.bus import Bus
+from qfleet.runtime.config import Home
+from qfleet.runtime.directory import Directory
+from qfleet_schemas import endpoints, subjects
+from qfleet_schemas.errors import QfleetError, Unreachable
+from qfleet_schemas.identity import Role, Sender
+from qfleet_schemas.job_requests import JobMoved, JobStarted, RunAccepted
+from qfleet_schemas.jobs import Job, JobState
+from qfleet_schemas.nodes import CachedNode
+from qfleet_schemas.settings import GetServer
+
+StrPath = str | os.PathLike[str]
+
+_SECONDS_TO_CONNECT = 5
+_LONGEST_PAUSE = 1.0
+
+
+class Client:
+    """Talks to one site. Get one from `connect` or `connect_with_key`.
+
+    A refusal raises `QfleetError`. Silence raises `Unreachable`, which leaves the outcome unknown.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, home: StrPath | None = None, *, server: str | None = None) -> AsyncIterator[Self]:
+        """For whoever started the local fleet in `home`. The defaults are QFLEET_HOME and PBS_DEFAULT."""
+        fleet_home = Home.find(home)
+        config = fleet_home.read_config()
+        chosen = config.directory.resolve(server or os.environ.get("PBS_DEFAULT") or config.servers[0].name)
+        sender = Sender.service(chosen.site, Role.FRONTEND, chosen.name)
+        async with _joined(config.nats_url, sender, fleet_home.seed_file(sender)) as bus:
+            yield cls(Session(bus, config.directory, chosen.name, pwd.getpwuid(os.geteuid()).pw_name))
+
+    @classmethod
+    @asynccontextmanager
+    async def connect_with_key(
+        cls, *, nats_url: str, seed_file: StrPath, subject_prefix: str, server: str
+    ) -> AsyncIterator[Self]:
+        """For an outside program, with what `qfleet key add` printed."""
+        async with _joined(nats_url, subjects.sender_of(subject_prefix), Path(seed_file)) as bus:
+            status = await bus.call(endpoints.SERVER_STATUS, server, GetServer())
+            yield cls(Session(bus, Directory(status.fleet), server, None))
+
+    async def submit(
+        self,
+        script: str | bytes,
+        options: str | Sequence[str] = (),
+        *,
+        workdir: StrPath | None = None,
+        token: str | None = None,
+    ) -> str:
+        """Queues a script's text and gives the job's id. `options` are qsub's, and win over `#PBS` lines.
+
+        After `Unreachable`, submitting again with the same `token` cannot make a second job.
+        """
+        submission = prepare_script(
+            os.fsencode(script),
+            shlex.split(options) if isinstance(options, str) else options,
+            workdir=os.fsencode(Path.cwd() / (workdir or "")),
+            environ=os.environb,
+            host=socket.gethostname(),
+        )
+        return await self._session.submit(submission, token)
+
+    async def job(self, job: str) -> Job:
+        """The job as it stands, wherever it is, finished or not."""
+        found = (await self._session.find_jobs([job]))[job]
+        if isinstance(found, QfleetError):
+            raise found
+        return found
+
+    async def jobs(
+        self,
+        *,
+        server: str | None = None,
+        finished: bool = False,
+        owner: str | None = None,
+        queue: str | None = None,
+    ) -> Listing[Job]:
+        """The unfinished jobs of the whole site or of one server; with `finished`, the history too."""
+        return await self._session.list_jobs(server=server, finished=finished, owner=owner, queue=queue)
+
+    async def wait(self, job: str, *, timeout: float | None = None) -> Job:
+        """Gives the job once it has finished, riding out any server's absence. Raises `TimeoutError`."""
+        pause = 0.01
+        async with asyncio.timeout(timeout):
+            while True:
+                with suppress(Unreachable):
+                    if (found := await self.job(job)).state is JobState.FINISHED:
+                        return found
+                await asyncio.sleep(pause)
+                pause = min(1.3 * pause, _LONGEST_PAUSE)
+
+    async def delete(self, job: str) -> None:
+        """Returns once the order is stored. A running job finishes when its processes have ended."""
+        await self._session.delete(job)
+
+    async def hold(self, job: str) -> None:
+        await self._session.hold(job)
+
+    async def release(self, job: str) -> None:
+        await self._session.release(job)
+
+    async def run(
+        self, job: str, exec_vnode: str = "", *, extend: str = "", wait: bool = True
+    ) -> JobStarted | RunAccepted:
+        """Starts a waiting job now, as `qrun` does. Needs a manager, or a key with the `run` right."""
+        return await self._session.run(job, exec_vnode, extend=extend, wait=wait)
+
+    async def move(self, job: str, *, queue: str | None = None, server: str | None = None) -> JobMoved:
+        return await self._session.move(job, queue=queue, server=server)
+
+    async def nodes(self, *, at: str | None = None) -> list[CachedNode]:
+        """Every node of the fleet, from the cache of the server `at`."""
+        return await self._session.list_nodes(at=at)
+
+
+@asynccontextmanager
+async def _joined(url: str, sender: Sender, seed_file: Path) -> AsyncIterator[Bus]:
+    bus = await Bus.connect(url, sender, seed_file, timeout=_SECONDS_TO_CONNECT)
+    try:
+        yield bus
+    finally:
+        await bus.close()

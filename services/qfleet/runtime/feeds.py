@@ -1,0 +1,119 @@
+"""Feeds on the bus: a publisher for the writer, and a follower for everybody else."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Generic
+
+from qfleet.runtime.bus import FOREVER, Bus
+from qfleet.runtime.connection import Delivery
+from qfleet.runtime.feed_log import FeedLog, FeedReader, Update
+from qfleet.runtime.logs import Log
+from qfleet.runtime.responder import Responder
+from qfleet_schemas import codec, subjects
+from qfleet_schemas.endpoints import Feed
+from qfleet_schemas.errors import QfleetError
+from qfleet_schemas.feeds import Cursor, FeedPage, ReadFeed, Row
+from qfleet_schemas.identity import Sender
+from qfleet_schemas.settings import ServerInfo
+
+log = Log(__name__)
+
+HEARTBEAT_SECONDS = 2
+_SILENCE_SECONDS = 3.5 * HEARTBEAT_SECONDS
+
+
+class Publisher(FeedLog[Row]):
+    """Put only what is committed, then `broadcast`."""
+
+    def __init__(self, bus: Bus, feed: Feed[Row]) -> None:
+        super().__init__()
+        self._bus = bus
+        self._feed = feed
+        self._subject = subjects.feed(bus.prefix, feed.noun)
+        self._sent = 0
+
+    async def open(self, responder: Responder) -> None:
+        """Begins to answer followers. What was put before this reaches them as a snapshot."""
+
+        async def read(_: Sender, request: ReadFeed) -> FeedPage[Row]:
+            return self.read(request)
+
+        self._sent = self.head
+        await responder.serve(self._feed.changes, read)
+
+    async def broadcast(self) -> None:
+        while self._sent < self.head:
+            await self._send_next_page()
+
+    async def beat_forever(self) -> None:
+        while True:
+            await self._send_next_page()
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+
+    async def _send_next_page(self) -> None:
+        cursor = Cursor(incarnation=self.incarnation, number=self._sent)
+        page = self.read(ReadFeed(cursor=cursor))
+        # Past the tombstones that are kept, followers must each fetch a snapshot; one page tells them so.
+        self._sent = self.head if page.snapshot else page.through
+        await self._bus.publish(self._subject, page)
+
+
+class Follower(Generic[Row]):
+    """Calls `apply` with each update of one server's feed, in order. `apply` must not block.
+
+    `on_return` is called when a source that was silent is heard from.
+    """
+
+    def __init__(
+        self,
+        bus: Bus,
+        feed: Feed[Row],
+        source: ServerInfo,
+        apply: Callable[[Update[Row]], None],
+        *,
+        cursor: Cursor | None = None,
+        on_return: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._bus = bus
+        self._feed = feed
+        self._source = source
+        self._apply = apply
+        self._on_return = on_return
+        self._reader: FeedReader[Row] = FeedReader(cursor)
+        self._gap = asyncio.Event()
+        self._heard = -_SILENCE_SECONDS
+
+    @property
+    def live(self) -> bool:
+        return time.monotonic() - self._heard < _SILENCE_SECONDS
+
+    async def run(self) -> None:
+        writer = Sender.service(self._source.site, self._feed.changes.service, self._source.name)
+        async with self._bus.listening(subjects.feed(subjects.prefix(writer), self._feed.noun), self._hear):
+            while True:
+                self._gap.clear()
+                await (self._catch_up() if self._reader.behind else self._gap.wait())
+
+    async def _catch_up(self) -> None:
+        try:
+            page = await self._bus.call(
+                self._feed.changes, self._source.name, self._reader.request(), FOREVER
+            )
+        except QfleetError as error:  # the next heartbeat has us try again
+            log.warning("feed_refused", feed=self._feed.noun, source=self._source.name, error=str(error))
+        else:
+            self._take(self._reader.take_reply(page))
+
+    def _hear(self, delivery: Delivery) -> None:
+        page = codec.decode(delivery.payload, self._feed.changes.reply)
+        self._take(self._reader.take_broadcast(page))
+        if self._reader.behind:
+            self._gap.set()
+
+    def _take(self, update: Update[Row] | None) -> None:
+        was_live, self._heard = self.live, time.monotonic()
+        if update:
+            self._apply(update)
+        if not was_live:
+            self._on_return()

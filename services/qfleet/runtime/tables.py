@@ -1,0 +1,114 @@
+"""A writer's live state: tables of immutable rows, and a journal of what has changed since the last commit.
+
+There is no I/O here. A decision edits tables freely; if it raises, the journal undoes it.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from qfleet_schemas.errors import Code, QfleetError
+
+Key = TypeVar("Key", bound=Hashable)
+Row = TypeVar("Row")
+
+
+class Edit(NamedTuple, Generic[Row]):
+    """`before` is None for a new row, and `after` for a deleted one."""
+
+    before: Row | None
+    after: Row | None
+
+
+class Commit:
+    """The net effect of the decisions in one transaction."""
+
+    def __init__(self) -> None:
+        self._edits: dict[int, dict[Any, Edit[Any]]] = {}
+
+    def of(self, table: "Table[Key, Row]") -> Mapping[Key, Edit[Row]]:
+        return self._edits.get(id(table), {})
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._entries: list[tuple[Table[Any, Any], Any, Any]] = []
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        start = len(self._entries)
+        try:
+            yield
+        except BaseException:
+            while len(self._entries) > start:
+                table, key, before = self._entries.pop()
+                table._set(key, before)
+            raise
+
+    def drain(self) -> Commit:
+        commit = Commit()
+        for table, key, before in self._entries:
+            commit._edits.setdefault(id(table), {}).setdefault(key, Edit(before, table.get(key)))
+        self._entries.clear()
+        return commit
+
+
+class Table(Mapping[Key, Row]):
+    """`on_change(before, after)` keeps derived indexes right through loads, edits and undoing alike."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        row_type: type[Row],
+        key_of: Callable[[Row], Key],
+        on_change: Callable[[Row | None, Row | None], None] | None = None,
+    ) -> None:
+        self.decoder = msgspec.json.Decoder(row_type)
+        self._journal = journal
+        self._key_of = key_of
+        self._on_change = on_change
+        self._rows: dict[Key, Row] = {}
+
+    def __getitem__(self, key: Key) -> Row:
+        return self._rows[key]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def put(self, row: Row) -> None:
+        """Refuses a row that could not be loaded again, before it can spoil a shared transaction."""
+        try:
+            self.decoder.decode(msgspec.json.encode(row))
+        except msgspec.ValidationError as error:
+            raise QfleetError(Code.BADATVAL, str(error)) from None
+        self._change(self._key_of(row), row)
+
+    def delete(self, key: Key) -> None:
+        if key in self._rows:
+            self._change(key, None)
+
+    def remember(self, row: Row) -> None:
+        """Brings in a row that is stored already."""
+        self._set(self._key_of(row), row)
+
+    def forget(self, key: Key) -> None:
+        """Drops a committed row from memory alone."""
+        self._set(key, None)
+
+    def _change(self, key: Key, row: Row | None) -> None:
+        self._journal._entries.append((self, key, self._rows.get(key)))
+        self._set(key, row)
+
+    def _set(self, key: Key, row: Row | None) -> None:
+        before = self._rows.get(key)
+        if row is None:
+            self._rows.pop(key, None)
+        else:
+            self._rows[key] = row
+        if self._on_change:
+            self._on_change(before, row)

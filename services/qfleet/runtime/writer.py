@@ -1,0 +1,158 @@
+"""The single writer: runs decisions one by one, and commits together all that came in meanwhile.
+
+Decisions run only between commits, and nobody learns a result before it is stored. If a commit fails,
+`run` raises and this writer is finished; its successor loads the state afresh.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from qfleet.runtime import storage
+from qfleet.runtime.answers import TOKEN_LIFETIME, Answer, Answers, Receipt, Reply
+from qfleet.runtime.database import Connection
+from qfleet.runtime.storage import RECORD, Column, Layout
+from qfleet.runtime.tables import Commit, Journal
+from qfleet_schemas.errors import Code, Error, QfleetError
+
+T = TypeVar("T")
+
+MAX_DECISIONS_PER_COMMIT = 1000
+_SECONDS_BETWEEN_PURGES = 600
+_PURGE_ANSWERS = "DELETE FROM answers WHERE key IN (SELECT key FROM answers WHERE given < $1 LIMIT 5000)"
+
+
+class _Task(NamedTuple):
+    decide: Callable[[], Any]
+    receipt: Receipt | None
+    result: asyncio.Future[Any] | None
+
+
+class Writer:
+    """`announce` is called after each commit and before its replies, to broadcast what it changed."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        journal: Journal,
+        answers: Answers,
+        layouts: Sequence[Layout[Any]],
+        announce: Callable[[Commit], Awaitable[None]],
+    ) -> None:
+        self._connection = connection
+        self._journal = journal
+        self._answers = answers
+        self._answers_layout: Layout[Answer] = Layout(
+            "answers",
+            answers,
+            key=(Column("key", "uuid", lambda answer: answer.receipt.key),),
+            columns=(Column("given", "float8", lambda _: time.time()), RECORD),
+            loaded=None,
+        )
+        self._layouts = [*layouts, self._answers_layout]
+        self._announce = announce
+        self._waiting: deque[_Task] = deque()
+        self._in_hand: list[_Task] = []
+        self._work = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._finished = False
+
+    async def load(self) -> None:
+        for layout in self._layouts:
+            if layout.loaded:
+                await storage.load(self._connection, layout, layout.loaded)
+
+    async def decide(self, decision: Callable[[], T], receipt: Receipt | None = None) -> T:
+        """The decision's result, once all that it changed or saw is committed."""
+        if self._finished:
+            raise _outcome_unknown()
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._enqueue(_Task(decision, receipt, result))
+        return await result
+
+    async def decide_once(self, receipt: Receipt, reply_type: Any, decision: Callable[[], Reply]) -> Reply:
+        """Like `decide`, but a repeat of the receipt's request gets the first answer."""
+        reply = await self.decide(lambda: self._answers.once(receipt, reply_type, decision), receipt)
+        if isinstance(reply, Error):
+            raise QfleetError.from_reply(reply)
+        return reply
+
+    def post(self, decision: Callable[[], object]) -> None:
+        """Queues a decision that nobody waits for, and that must not fail."""
+        self._enqueue(_Task(decision, None, None))
+
+    async def run(self) -> None:
+        self._connection.add_termination_listener(lambda _: self._work.set())
+        try:
+            while not self._connection.is_closed():
+                if self._waiting:
+                    await self._commit_next()
+                else:
+                    self._work.clear()
+                    await self._work.wait()
+            raise ConnectionError("the connection that held the writer's lock has closed")
+        finally:
+            self._finished = True
+            for task in (*self._in_hand, *self._waiting):
+                _deliver(task, _outcome_unknown())
+
+    async def purge_forever(self, *purges: tuple[str, float]) -> None:
+        """Drops old answers, and repeats each (DELETE, age), with the cut-off as $1, until it finds none."""
+        while True:
+            for statement, age in ((_PURGE_ANSWERS, TOKEN_LIFETIME), *purges):
+                status = ""
+                while status != "DELETE 0":
+                    async with self._turn:
+                        status = await self._connection.execute(statement, time.time() - age)
+            await asyncio.sleep(_SECONDS_BETWEEN_PURGES)
+
+    def _enqueue(self, task: _Task) -> None:
+        self._waiting.append(task)
+        self._work.set()
+
+    async def _commit_next(self) -> None:
+        count = min(len(self._waiting), MAX_DECISIONS_PER_COMMIT)
+        self._in_hand = [self._waiting.popleft() for _ in range(count)]
+        async with self._turn:
+            if keys := [task.receipt.key for task in self._in_hand if task.receipt]:
+                await storage.load(self._connection, self._answers_layout, "key = ANY($1::uuid[])", keys)
+            results = [self._attempt(task) for task in self._in_hand]
+            commit = self._journal.drain()
+            await storage.save(self._connection, self._layouts, commit)
+        await self._announce(commit)
+        self._shed(commit)
+        for task, result in zip(self._in_hand, results, strict=True):
+            _deliver(task, result)
+        self._in_hand = []
+
+    def _attempt(self, task: _Task) -> object:
+        try:
+            with self._journal.all_or_nothing():
+                return task.decide()
+        except Exception as error:
+            if task.result is None:
+                raise
+            return error
+
+    def _shed(self, commit: Commit) -> None:
+        for key in list(self._answers):
+            self._answers.forget(key)
+        for layout in self._layouts:
+            for key, (_, row) in commit.of(layout.table).items():
+                if row is not None and not layout.kept(row):
+                    layout.table.forget(key)
+
+
+def _deliver(task: _Task, result: object) -> None:
+    if task.result is None or task.result.done():
+        return
+    if isinstance(result, Exception):
+        task.result.set_exception(result)
+    else:
+        task.result.set_result(result)
+
+
+def _outcome_unknown() -> QfleetError:
+    return QfleetError(Code.SVRDOWN, "the service is restarting, or has lost its database")

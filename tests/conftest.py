@@ -1,0 +1,44 @@
+import os
+import pwd
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+TEST_ACCOUNT = "qfleet-test"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the reference data in ../shared is absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def other_user():
+    """A real account without privileges. It is made on first use and left in place for later runs."""
+    if os.geteuid() != 0:
+        pytest.skip("acting as another user needs root")
+    try:
+        pwd.getpwnam(TEST_ACCOUNT)
+    except KeyError:
+        subprocess.run(
+            ["/usr/sbin/useradd", "--create-home", "--shell", "/bin/sh", "--groups", "users", TEST_ACCOUNT],
+            check=True,
+        )
+    return TEST_ACCOUNT
+
+
+@pytest.fixture
+def open_dir():
+    """Unlike `tmp_path`, a directory that any user can enter and write."""
+    with tempfile.TemporaryDirectory(prefix="qfleet-test-") as path:
+        os.chmod(path, 0o1777)
+        yield Path(path)
