@@ -24,6 +24,11 @@ def exit_status(error: QfleetError) -> int:
     return CANNOT_CONNECT if isinstance(error, Unreachable) else error.code % 256
 
 
+def one_status_for_refusals(status: int, refused: int) -> int:
+    """For the commands that do not exit with the error's number."""
+    return status if status in (0, CANNOT_CONNECT) else refused
+
+
 def describe(error: QfleetError, subject: str = "") -> str:
     """PBS's fixed text, then the job or object that it concerns, then the cause."""
     if isinstance(error, Unreachable):

@@ -3,7 +3,7 @@
 The standard library's getopt takes quadratic time, and `qdel` may be given a hundred thousand ids.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from qfleet.frontend.failures import UsageError
@@ -29,6 +29,17 @@ class Options:
     def among(self, *names: str) -> list[str]:
         """Those of `names` that were given."""
         return [name for name in names if name in self]
+
+    def refuse_conflicts(self, conflicts: Mapping[str, Sequence[str]]) -> None:
+        """`conflicts` maps an option to those that cannot go with it."""
+        for name in self.among(*conflicts):
+            if others := self.among(*conflicts[name]):
+                raise UsageError(f"conflicting options: {name} and {others[0]}")
+
+    def refuse_values_but(self, name: str, supported: str) -> None:
+        for value in self.all(name):
+            if value.lower() != supported:
+                raise UsageError(f"option {name} {value} is not supported")
 
 
 def parse_options(

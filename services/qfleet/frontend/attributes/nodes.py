@@ -29,7 +29,7 @@ def node_attributes(cached: CachedNode, usage: NodeJobs | None) -> Attributes:
             "resources_assigned.mem": format_kilobytes(assigned.mem),
             "resources_assigned.ncpus": assigned.ncpus,
             "resources_assigned.ngpus": assigned.ngpus,
-            "comment": node.comment or node.down_reason,
+            "comment": node_comment(cached),
             "last_state_change_time": Moment(node.changed),
         }
     )
@@ -40,3 +40,8 @@ def node_state(cached: CachedNode, usage: NodeJobs | None) -> str:
         return cached.state
     occupied = "job-exclusive" if usage.load.exclusive else "job-busy"
     return occupied if cached.state == "free" else f"{cached.state},{occupied}"
+
+
+def node_comment(cached: CachedNode) -> str:
+    """A manager's words, or else why the node is down."""
+    return cached.node.comment or cached.node.down_reason or ""

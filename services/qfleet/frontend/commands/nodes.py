@@ -1,0 +1,51 @@
+"""nodes: one server's cache of the whole fleet's nodes."""
+
+import json
+
+from qfleet.frontend.failures import UsageError
+from qfleet.frontend.invocation import Invocation
+from qfleet.frontend.layouts.cells import fitted_table, rough_size
+from qfleet.frontend.options import parse_options
+from qfleet_schemas.nodes import CachedNode
+
+HELP = """
+usage: qfleet nodes [--at SERVER] [--json]
+
+Lists every node of the fleet, as one server's cache has it.
+
+  --at SERVER   whose cache to read (default: PBS_DEFAULT, or the first server)
+  --json        a list of {"name", "site", "server", "state", "cluster"}
+
+Example: qfleet nodes --at west --json
+"""
+
+_HEADINGS = ("NAME", "SITE", "SERVER", "STATE", "CLUSTER", "NCPUS", "MEM", "NGPUS")
+
+
+async def run(invocation: Invocation) -> int:
+    options = parse_options(invocation.arguments, long=["at=", "json"])
+    if options.operands:
+        raise UsageError(f"unexpected argument '{options.operands[0]}'")
+    nodes = await invocation.session.list_nodes(at=options.get("--at"))
+    if "--json" in options:
+        await invocation.out(json.dumps(list(map(_summary, nodes))) + "\n")
+    else:
+        await invocation.out_lines(fitted_table([_HEADINGS, *map(_row, nodes)]))
+    return 0
+
+
+def _summary(cached: CachedNode) -> dict[str, str | None]:
+    node = cached.node
+    return {
+        "name": node.name,
+        "site": node.site,
+        "server": node.server,
+        "state": cached.state,
+        "cluster": node.cluster,
+    }
+
+
+def _row(cached: CachedNode) -> tuple[str, ...]:
+    available = cached.node.available
+    summary = (value or "-" for value in _summary(cached).values())
+    return (*summary, str(available.ncpus), rough_size(available.mem), str(available.ngpus))

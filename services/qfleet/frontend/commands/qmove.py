@@ -1,0 +1,31 @@
+"""qmove: moves waiting jobs to another queue or server."""
+
+from functools import partial
+
+from qfleet.frontend.destinations import parse_destination
+from qfleet.frontend.failures import UsageError
+from qfleet.frontend.invocation import Invocation
+from qfleet.frontend.job_control import act_on_jobs
+from qfleet.frontend.options import parse_options
+
+HELP = """
+usage: qmove DESTINATION JOB...
+
+Moves queued or held jobs. A job keeps its id.
+
+  QUEUE          another queue of the server that holds the job
+  QUEUE@SERVER   a queue of another server
+  @SERVER        that server's default queue
+
+Example: qmove workq@west 1000.east
+"""
+
+
+async def run(invocation: Invocation) -> int:
+    operands = parse_options(invocation.arguments).operands
+    if len(operands) < 2:
+        raise UsageError("name a destination and at least one job")
+    queue, address = parse_destination(operands[0])
+    server = invocation.session.address(address) if address else None
+    move = partial(invocation.session.move, queue=queue, server=server)
+    return await act_on_jobs(invocation, operands[1:], move)

@@ -1,0 +1,123 @@
+"""qstat: shows jobs, queues and servers."""
+
+import re
+import time
+from collections.abc import Iterable
+
+from qfleet.frontend.attributes.jobs import job_attributes
+from qfleet.frontend.attributes.queues import queue_attributes
+from qfleet.frontend.attributes.servers import server_attributes
+from qfleet.frontend.attributes.values import Attributes
+from qfleet.frontend.failures import UsageError
+from qfleet.frontend.invocation import Invocation
+from qfleet.frontend.layouts.full import attribute_blocks, json_document
+from qfleet.frontend.layouts.job_tables import Extras, brief_table, detailed_table
+from qfleet.frontend.layouts.status_tables import queue_table, server_table
+from qfleet.frontend.options import Options, parse_options
+from qfleet.frontend.survey import JobFilter, Survey
+from qfleet_schemas.fields import USER_NAME_PATTERN
+from qfleet_schemas.jobs import JobState
+
+HELP = """
+usage: qstat [-x] [-w] [-a | -i | -r | -H] [-u USERS] [-n] [-s] [-1] [JOB... | DESTINATION...]
+       qstat -f [-x] [-w | -F json] [JOB... | DESTINATION...]
+       qstat -Q [-f [-w | -F json]] [DESTINATION...]
+       qstat -B [-f [-w | -F json]] [SERVER...]
+
+Shows the jobs of the whole site, or those named. A DESTINATION is QUEUE, QUEUE@SERVER or @SERVER.
+
+  -x         include finished jobs            -a         the detailed table, by server
+  -H         only finished jobs               -n         add each job's nodes
+  -r         only running jobs                -s         add each job's comment, such as why it waits
+  -i         only queued and held jobs        -1         put -n and -s on the job's own line
+  -u USERS   only these users' jobs           -w         wide columns; with -f, unfolded lines
+  -Q         show queues                      -f         every attribute
+  -B         show servers                     -F json    with -f, as JSON
+
+Example: qstat -x -f -F json 1000.east
+"""
+
+_UNFINISHED = frozenset(JobState) - {JobState.FINISHED}
+_STATES_CHOSEN_BY = {
+    "-i": _UNFINISHED - {JobState.RUNNING},
+    "-r": frozenset({JobState.RUNNING}),
+    "-H": frozenset({JobState.FINISHED}),
+    "-x": frozenset(JobState),
+}
+_DETAILED = ("-a", "-i", "-r", "-H", "-u", "-n", "-s")
+_ABOUT_JOBS = (*_DETAILED, "-x", "-1")
+_CONFLICTS = {
+    "-Q": ("-B", *_ABOUT_JOBS),
+    "-B": _ABOUT_JOBS,
+    "-f": ("-a", "-n", "-s", "-1"),
+    "-F": ("-w",),
+    "-i": ("-r", "-H"),
+    "-r": ("-H",),
+}
+
+
+async def run(invocation: Invocation) -> int:
+    options = _read_options(invocation)
+    survey = Survey(invocation)
+    show = _queues if "-Q" in options else _servers if "-B" in options else _jobs
+    await invocation.out_lines(await show(survey, options))
+    return survey.status
+
+
+def _read_options(invocation: Invocation) -> Options:
+    options = parse_options(invocation.arguments, "1aBfF:HinQrsu:wx", unsupported="DEGJMpqtT")
+    options.refuse_conflicts(_CONFLICTS)
+    options.refuse_values_but("-F", "json")
+    if "-F" in options and "-f" not in options:
+        raise UsageError("conflicting options: -F needs -f")
+    if "-1" in options and not options.among("-n", "-s"):
+        raise UsageError("conflicting options: -1 needs -n or -s")
+    if "-w" in options and options.among("-Q", "-B") and "-f" not in options:
+        raise UsageError("conflicting options: with -Q or -B, -w needs -f")
+    return options
+
+
+def _job_filter(options: Options) -> JobFilter:
+    owners = [name.strip() for names in options.all("-u") for name in names.split(",")]
+    for owner in owners:
+        if not re.match(USER_NAME_PATTERN, owner):
+            raise UsageError(f"illegal -u value: '{owner}'")
+    chosen = options.among(*_STATES_CHOSEN_BY)
+    return JobFilter(_STATES_CHOSEN_BY[chosen[0]] if chosen else _UNFINISHED, frozenset(owners))
+
+
+async def _jobs(survey: Survey, options: Options) -> Iterable[str]:
+    jobs = await survey.jobs(options.operands, _job_filter(options))
+    reasons = await survey.session.explain(jobs) if options.among("-f", "-s") else {}
+    now = time.time()
+    if "-f" in options:
+        entries = ((job.id, job_attributes(job, reasons.get(job.id), now)) for job in jobs)
+        return _in_full(survey, options, "Job Id", "Jobs", entries)
+    if options.among(*_DETAILED):
+        extras = Extras(nodes="-n" in options, comments="-s" in options, same_line="-1" in options)
+        return detailed_table(jobs, reasons, now, extras, wide="-w" in options)
+    return brief_table(jobs, wide="-w" in options)
+
+
+async def _queues(survey: Survey, options: Options) -> Iterable[str]:
+    queues = await survey.queues(options.operands)
+    if "-f" not in options:
+        return queue_table(queues)
+    entries = ((label, queue_attributes(status, name)) for label, (status, name) in queues.items())
+    return _in_full(survey, options, "Queue", "Queue", entries)
+
+
+async def _servers(survey: Survey, options: Options) -> Iterable[str]:
+    servers = await survey.servers(options.operands)
+    if "-f" not in options:
+        return server_table(servers)
+    entries = ((status.server, server_attributes(status)) for status in servers)
+    return _in_full(survey, options, "Server", "Server", entries)
+
+
+def _in_full(
+    survey: Survey, options: Options, title: str, json_key: str, entries: Iterable[tuple[str, Attributes]]
+) -> Iterable[str]:
+    if "-F" in options:
+        return json_document(json_key, entries, survey.session.server, time.time())
+    return attribute_blocks(title, entries, fold="-w" not in options)

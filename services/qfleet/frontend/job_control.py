@@ -1,0 +1,63 @@
+"""What qdel, qhold, qrls, qrun and qmove share: one action on many jobs, with errors in the order given."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+
+from qfleet.frontend.failures import UsageError
+from qfleet.frontend.invocation import Invocation
+from qfleet.pbs.job_ids import parse_job_id
+from qfleet_schemas.errors import QfleetError, Unreachable
+
+_AT_ONCE = 64
+
+
+async def act_on_jobs(
+    invocation: Invocation, ids: Sequence[str], action: Callable[[str], Awaitable[object]]
+) -> int:
+    """Gives the highest status, so that "cannot connect" is never hidden behind "unknown job"."""
+    if not ids:
+        raise UsageError("name at least one job")
+    silent: dict[str | None, Unreachable] = {}
+    under_way: deque[asyncio.Task[tuple[str, QfleetError | None]]] = deque()
+
+    async def attempt(written: str) -> tuple[str, QfleetError | None]:
+        try:
+            key = invocation.session.directory.job_key(written)
+        except QfleetError as error:
+            return written, error
+        if key.origin in silent:  # waiting for it again with every id could take hours
+            return str(key), Unreachable(key.origin, silent[key.origin].detail, maybe_done=False)
+        try:
+            await action(str(key))
+        except QfleetError as error:
+            if isinstance(error, Unreachable):
+                silent[error.server] = error
+            return str(key), error
+        return str(key), None
+
+    async def report_oldest() -> int:
+        job, error = await under_way.popleft()
+        return 0 if error is None else await report_on_job(invocation, job, error)
+
+    status = 0
+    try:
+        for written in ids:
+            under_way.append(asyncio.create_task(attempt(written)))
+            if len(under_way) >= _AT_ONCE:
+                status = max(status, await report_oldest())
+        while under_way:
+            status = max(status, await report_oldest())
+    finally:
+        for task in under_way:
+            task.cancel()
+    return status
+
+
+async def report_on_job(invocation: Invocation, job: str, error: QfleetError) -> int:
+    try:
+        parse_job_id(job)
+    except QfleetError as malformed:
+        await invocation.complain(malformed.detail)
+        return 1
+    return await invocation.report(error, job)

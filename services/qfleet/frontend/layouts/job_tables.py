@@ -1,0 +1,86 @@
+"""qstat's two tables of jobs. An id is never cut short, since scripts pass it on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from qfleet.frontend.attributes.jobs import STATE_LETTERS, job_comment, seconds_run
+from qfleet.frontend.layouts.cells import cut, rough_size, rule
+from qfleet.pbs.durations import format_duration
+from qfleet.pbs.exec_vnode import format_exec_host
+from qfleet_schemas.jobs import Job
+
+_NOTHING = " -- "
+_COMMENT_WIDTH = 73
+_HEADINGS = ("Job ID", "Username", "Queue", "Jobname", "SessID", "NDS", "TSK", "Memory", "Time", "S", "Time")
+_NARROW = (15, 8, 8, 10, 6, 3, 3, 6, 5, 1, 5)
+_WIDE = (30, 15, 15, 15, 8, 4, 5, 6, 5, 1, 5)
+
+
+class Extras(NamedTuple):
+    """What follows each job of the detailed table."""
+
+    nodes: bool = False
+    comments: bool = False
+    same_line: bool = False
+
+
+def brief_table(jobs: Sequence[Job], *, wide: bool) -> Iterator[str]:
+    if not jobs:
+        return
+    id_width, width = (30, 15) if wide else (17, 16)
+    yield f"{'Job id':{id_width}} {'Name':{width}} {'User':{width}}  Time Use S Queue"
+    yield f"{rule(id_width - 1)}  {rule(width, width)}  {rule(8, 1, width if wide else 5)}"
+    for job in jobs:
+        cpu_time = format_duration(job.result.cput if job.result else 0) if job.run else "0"
+        yield (
+            f"{job.id:{id_width}} {cut(job.spec.name, width)} {cut(job.owner, width)}  "
+            f"{cpu_time:>8} {STATE_LETTERS[job.state]} {cut(job.queue, width)}"
+        )
+
+
+def detailed_table(
+    jobs: Sequence[Job], reasons: Mapping[str, str], now: float, extras: Extras, *, wide: bool
+) -> Iterator[str]:
+    """A section for each server that holds any of the jobs."""
+    widths = _WIDE if wide else _NARROW
+    by_server: dict[str, list[Job]] = {}
+    for job in jobs:
+        by_server.setdefault(job.server, []).append(job)
+    for server, its_jobs in by_server.items():
+        yield ""
+        yield f"{server}: "
+        yield "Req'd  Req'd   Elap".rjust(len(rule(*widths)) - 1)
+        yield " ".join(map(str.ljust, _HEADINGS, widths)).rstrip()
+        yield rule(*widths)
+        for job in its_jobs:
+            parts = [_detailed_row(job, now, widths)]
+            if extras.nodes:
+                parts.append(format_exec_host(job.run.slots) if job.run else _NOTHING)
+            if extras.comments:
+                comment = job_comment(job, reasons.get(job.id)) or _NOTHING
+                parts.append(comment if wide else _shortened(comment))
+            yield (" " if extras.same_line else "\n   ").join(parts)
+
+
+def _detailed_row(job: Job, now: float, widths: Sequence[int]) -> str:
+    spec, total = job.spec, job.spec.total
+    figures = (
+        job.run.session_id if job.run else None,
+        spec.chunk_count,
+        total.ncpus,
+        rough_size(total.mem) if total.mem else None,
+        _hours_and_minutes(spec.walltime),
+        STATE_LETTERS[job.state],
+        _hours_and_minutes(seconds_run(job, now)),
+    )
+    names = map(cut, (job.owner, job.queue, spec.name), widths[1:])
+    cells = (_NOTHING if figure is None else str(figure) for figure in figures)
+    return " ".join([job.id.ljust(widths[0]), *names, *map(str.rjust, cells, widths[4:])])
+
+
+def _hours_and_minutes(seconds: float | None) -> str | None:
+    return None if seconds is None else format_duration(seconds).rpartition(":")[0]
+
+
+def _shortened(comment: str) -> str:
+    return comment if len(comment) <= _COMMENT_WIDTH else f"{comment[: _COMMENT_WIDTH - 3]}..."

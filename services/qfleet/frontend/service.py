@@ -1,0 +1,134 @@
+"""Accepts launchers, learns from the kernel who each one is, and runs its command as that user."""
+
+import asyncio
+import pwd
+import socket
+from contextlib import suppress
+from functools import partial
+
+from qfleet.client.session import Session
+from qfleet.frontend.admission import Admission, Seat
+from qfleet.frontend.channel import BadFrame, Channel, HungUp, Kind, frame
+from qfleet.frontend.dispatch import dispatch
+from qfleet.frontend.failures import CANNOT_CONNECT, CommandFailed, cannot_connect
+from qfleet.frontend.invocation import Invocation
+from qfleet.frontend.listener import listening, peer_uid
+from qfleet.frontend.request import Request, parse_request
+from qfleet.runtime.logs import Log
+from qfleet.runtime.service import Context, run_together
+from qfleet_schemas.errors import QfleetError
+from qfleet_schemas.fields import one_line
+from qfleet_schemas.settings import ServerInfo
+
+log = Log(__name__)
+
+_SECONDS_TO_INVOKE = 30
+_SECONDS_AFTER_FAILED_ACCEPT = 0.5
+
+
+async def serve(context: Context) -> None:
+    is_default = context.server.name == context.config.servers[0].name
+    async with listening(context.home.sockets, context.server.name, is_default=is_default) as listener:
+        context.ready()
+        await Frontend(context).accept_from(listener)
+
+
+class Frontend:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._directory = context.config.directory
+        self._admission = Admission()
+        self._conversations: set[asyncio.Task[None]] = set()
+
+    async def accept_from(self, listener: socket.socket) -> None:
+        try:
+            while True:
+                try:
+                    connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+                except OSError as error:
+                    log.warning("accept_failed", error=str(error))
+                    await asyncio.sleep(_SECONDS_AFTER_FAILED_ACCEPT)
+                    continue
+                self._admit(connection)
+                await asyncio.sleep(0)  # accepting does not yield while callers are waiting
+        finally:
+            for conversation in self._conversations:
+                conversation.cancel()
+            await asyncio.gather(*self._conversations, return_exceptions=True)
+
+    def _admit(self, connection: socket.socket) -> None:
+        if seat := self._admission.enter(peer_uid(connection)):
+            conversation = asyncio.create_task(self._attend(connection, seat))
+            self._conversations.add(conversation)
+            conversation.add_done_callback(self._conversations.discard)
+        else:
+            with connection, suppress(OSError):
+                connection.send(frame(Kind.BUSY, b"its frontend is running too many commands"))
+
+    async def _attend(self, connection: socket.socket, seat: Seat) -> None:
+        try:
+            reader, writer = await asyncio.open_unix_connection(sock=connection)
+            # A write then waits until the kernel has all of it, so closing never leaves output behind.
+            writer.transport.set_write_buffer_limits(0)
+            try:
+                await self._converse(
+                    Channel(reader, writer, partial(self._admission.reserve, seat)), seat.uid
+                )
+            finally:
+                writer.transport.abort()
+        except (HungUp, TimeoutError):
+            pass
+        except Exception:
+            log.exception("conversation_failed", uid=seat.uid)
+        finally:
+            self._admission.leave(seat)
+
+    async def _converse(self, channel: Channel, uid: int) -> None:
+        command = "qfleet"
+        try:
+            async with asyncio.timeout(_SECONDS_TO_INVOKE):
+                request = parse_request(await channel.greet())
+            command = request.command
+            await run_together(self._run(request, channel, uid), channel.listen())
+        except (BadFrame, CommandFailed) as failure:
+            await channel.send(Kind.STDERR, one_line(f"{command}: {failure}").encode() + b"\n")
+            await channel.send(
+                Kind.EXIT, bytes([failure.status if isinstance(failure, CommandFailed) else 1])
+            )
+
+    async def _run(self, request: Request, channel: Channel, uid: int) -> None:
+        server = self._default_server(request)
+        if server.site != self._context.server.site:
+            await channel.send(Kind.DECLINED, f"no frontend of site {server.site} is running".encode())
+            return
+        user = await _user_name(uid)
+        invocation = Invocation(
+            command=request.command,
+            arguments=request.arguments,
+            environment=request.environment,
+            user=user,
+            host=socket.gethostname(),
+            session=Session(self._context.bus, self._directory, server.name, user),
+            stdin_is_terminal=request.stdin_is_terminal,
+            stderr_is_terminal=request.stderr_is_terminal,
+            directory=request.directory,
+            channel=channel,
+        )
+        await channel.send(Kind.EXIT, bytes([await dispatch(invocation)]))
+
+    def _default_server(self, request: Request) -> ServerInfo:
+        if not (address := request.default_server):
+            return self._context.config.servers[0]
+        try:
+            return self._directory.resolve(address)
+        except QfleetError as error:
+            cause = f"{error.detail}; check PBS_DEFAULT"
+            raise CommandFailed(cannot_connect(address, cause), CANNOT_CONNECT) from None
+
+
+async def _user_name(uid: int) -> str:
+    try:
+        # The answer may have to come from a directory server.
+        return (await asyncio.to_thread(pwd.getpwuid, uid)).pw_name
+    except KeyError:
+        raise CommandFailed(f"uid {uid} has no account on this host") from None

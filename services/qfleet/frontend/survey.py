@@ -1,0 +1,185 @@
+"""Gathers what qstat and pbsnodes show. Whatever cannot be found is reported, and the rest still comes."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from qfleet.frontend.destinations import Destination, parse_destination
+from qfleet.frontend.failures import CANNOT_CONNECT, cannot_connect, exit_status
+from qfleet.frontend.invocation import Invocation
+from qfleet.frontend.job_control import report_on_job
+from qfleet_schemas.errors import Code, QfleetError, Unreachable
+from qfleet_schemas.jobs import Job, JobState
+from qfleet_schemas.nodes import CachedNode, NodeJobs
+from qfleet_schemas.settings import ServerStatus
+
+
+@dataclass(frozen=True)
+class JobFilter:
+    """No `owners` means anyone's."""
+
+    states: frozenset[JobState]
+    owners: frozenset[str]
+
+    @property
+    def wants_finished(self) -> bool:
+        return JobState.FINISHED in self.states
+
+    def admits(self, job: Job) -> bool:
+        return job.state in self.states and (not self.owners or job.owner in self.owners)
+
+
+class Survey:
+    """`status` is the highest exit status so far, so "cannot connect" is never hidden by "unknown job"."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self.session = invocation.session
+        self.status = 0
+        self._invocation = invocation
+        self._unreachable: set[str] = set()
+
+    async def jobs(self, operands: Sequence[str], wanted: JobFilter) -> list[Job]:
+        """Each job once, in the order of the operands; with none, the whole site's."""
+        if not operands:
+            return list(filter(wanted.admits, await self._jobs_at(Destination(), wanted)))
+        by_id = await self.session.find_jobs([operand for operand in operands if operand[:1].isdigit()])
+        jobs: list[Job] = []
+        for operand in dict.fromkeys(operands):
+            if operand in by_id:
+                jobs += await self._named_job(operand, by_id[operand], wanted)
+            elif destination := await self._destination(operand):
+                jobs += await self._jobs_at(destination, wanted)
+        latest = {job.id: job for job in sorted(jobs, key=lambda job: job.progress)}
+        return list(filter(wanted.admits, ({job.id: job for job in jobs} | latest).values()))
+
+    async def servers(self, addresses: Sequence[str]) -> list[ServerStatus]:
+        """With no addresses, the whole site's."""
+        asked = dict.fromkeys(addresses or self.session.site_servers)
+        names = dict.fromkeys([name for address in asked if (name := await self._server_named(address))])
+        return list(filter(None, await asyncio.gather(*map(self._status_of, names))))
+
+    async def queues(self, operands: Sequence[str]) -> dict[str, tuple[ServerStatus, str]]:
+        """By label: `queue` at the default server, `queue@server` elsewhere."""
+        queues: dict[str, tuple[ServerStatus, str]] = {}
+
+        def add(status: ServerStatus, only: str | None = None) -> None:
+            suffix = "" if status.server == self.session.server else f"@{status.server}"
+            queues.update(
+                {name + suffix: (status, name) for name in ([only] if only else status.settings.queues)}
+            )
+
+        if not operands:
+            for status in await self.servers([]):
+                add(status)
+        for operand in dict.fromkeys(operands):
+            if destination := await self._destination(operand):
+                for status in await self.servers([destination.server or self.session.server]):
+                    if destination.queue in (None, *status.settings.queues):
+                        add(status, destination.queue)
+                    else:
+                        await self.report(QfleetError(Code.UNKQUE), operand)
+        return queues
+
+    async def nodes(self, address: str | None) -> dict[str, tuple[CachedNode, NodeJobs | None]]:
+        """One server's or the whole site's, by name; `name@server` for one that two servers claim."""
+        server = self.session.address(address) if address else None
+        nodes = await self._cached_nodes(
+            [server] if server else [self.session.server, *self.session.site_servers]
+        )
+        usage: dict[str, NodeJobs] = {}
+        try:
+            loads = await self.session.list_loads(server=server)
+            usage = {entry.load.name: entry for entry in loads.items}
+            await self._note_unreachable(loads.unreachable, "what runs on its nodes is not shown")
+        except QfleetError as error:
+            await self.report(error)
+        return {
+            entry.node.name + f"@{entry.node.server}" * entry.conflict: (entry, usage.get(entry.node.name))
+            for entry in nodes
+            if server in (None, entry.node.server)
+        }
+
+    async def report(self, error: QfleetError, subject: str = "") -> None:
+        if isinstance(error, Unreachable):  # reading changes nothing, so no outcome is in doubt
+            await self._note_unreachable([error.server or ""], error.detail)
+        else:
+            self._fail(await self._invocation.report(error, subject))
+
+    async def _named_job(self, written: str, found: Job | QfleetError, wanted: JobFilter) -> list[Job]:
+        if isinstance(found, Unreachable):
+            await self.report(found)
+        elif isinstance(found, QfleetError):
+            job = found.detail if found.code is Code.UNKJOBID else written
+            self._fail(await report_on_job(self._invocation, job, found))
+        elif found.state is JobState.FINISHED and not wanted.wants_finished:
+            advice = "use -x or -H to obtain historical job information"
+            await self._invocation.complain(f"{found.id} {Code.HISTJOBID.text}, {advice}")
+            self._fail(exit_status(QfleetError(Code.HISTJOBID)))
+        else:
+            return [found]
+        return []
+
+    async def _jobs_at(self, destination: Destination, wanted: JobFilter) -> list[Job]:
+        queue, server = destination
+        owner = next(iter(wanted.owners)) if len(wanted.owners) == 1 else None
+        try:
+            listing = await self.session.list_jobs(
+                server=server, finished=wanted.wants_finished, owner=owner, queue=queue
+            )
+        except QfleetError as error:
+            await self.report(error)
+            return []
+        await self._note_unreachable(listing.unreachable, "its jobs may be missing or out of date")
+        if queue and not listing.items and not listing.unreachable:
+            await self._check_queue(queue, [server] if server else self.session.site_servers)
+        return listing.items
+
+    async def _check_queue(self, queue: str, servers: Sequence[str]) -> None:
+        answers = await self.servers(servers)
+        if len(answers) == len(servers) and not any(queue in status.settings.queues for status in answers):
+            await self.report(QfleetError(Code.UNKQUE), f"destination {queue}")
+
+    async def _cached_nodes(self, caches: Sequence[str]) -> list[CachedNode]:
+        """Every server's cache holds them all, so the first to answer will do."""
+        *earlier, last = dict.fromkeys(caches)
+        for server in earlier:
+            try:
+                return await self.session.list_nodes(at=server, site=self.session.site)
+            except Unreachable as error:
+                await self.report(error)
+        return await self.session.list_nodes(at=last, site=self.session.site)
+
+    async def _destination(self, operand: str) -> Destination | None:
+        try:
+            queue, address = parse_destination(operand)
+        except QfleetError as error:
+            await self.report(error)
+            return None
+        if address is None:
+            return Destination(queue)
+        server = await self._server_named(address)
+        return Destination(queue, server) if server else None
+
+    async def _server_named(self, address: str) -> str | None:
+        try:
+            return self.session.address(address)
+        except QfleetError as error:
+            await self._note_unreachable([address], error.detail)
+            return None
+
+    async def _status_of(self, server: str) -> ServerStatus | None:
+        try:
+            return await self.session.server_status(server)
+        except QfleetError as error:
+            await self.report(error)
+            return None
+
+    async def _note_unreachable(self, servers: Sequence[str], cause: str) -> None:
+        for server in servers:
+            if server not in self._unreachable:
+                self._unreachable.add(server)
+                self._fail(CANNOT_CONNECT)
+                await self._invocation.complain(cannot_connect(server, cause))
+
+    def _fail(self, status: int) -> None:
+        self.status = max(self.status, status)

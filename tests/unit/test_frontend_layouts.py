@@ -1,0 +1,232 @@
+import json
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from qfleet.frontend.attributes.jobs import job_attributes, job_comment
+from qfleet.frontend.attributes.nodes import node_attributes, node_state
+from qfleet.frontend.attributes.queues import queue_attributes
+from qfleet.frontend.attributes.servers import server_attributes
+from qfleet.frontend.layouts import node_tables
+from qfleet.frontend.layouts.cells import rough_size
+from qfleet.frontend.layouts.full import attribute_blocks, json_document
+from qfleet.frontend.layouts.job_tables import Extras, brief_table, detailed_table
+from qfleet.frontend.layouts.status_tables import queue_table, server_table
+from qfleet_schemas.jobs import Amounts, Chunk, Job, JobSpec, JobState, Result, Run, Slot
+from qfleet_schemas.nodes import CachedNode, Hardware, Node, NodeJobs, NodeLoad
+from qfleet_schemas.settings import Limits, Queue, ServerStatus, Settings
+
+GB = 2**30
+STARTED = time.mktime((2026, 12, 25, 5, 35, 29, 0, 0, -1))
+NOW = STARTED + 10
+
+
+def job(number, state=JobState.QUEUED, *, owner="alice", run=None, **spec):
+    return Job(
+        id=f"{number}.east",
+        uid="u",
+        owner=owner,
+        spec=JobSpec(workdir=b"/home/alice", **spec),
+        submit_queue="workq",
+        queue="workq",
+        server="east",
+        state=state,
+        hop=0,
+        version=1,
+        created=STARTED,
+        modified=STARTED,
+        run=run,
+    )
+
+
+def node(name, *, ngpus=0, **fields):
+    hardware = Hardware(ncpus=4, mem=8 * GB, ngpus=ngpus, pcpus=2)
+    record = Node(name=name, site="lab", server="east", uid="u", hardware=hardware, changed=STARTED)
+    return CachedNode(node=replace(record, **fields))
+
+
+def usage(cpus_by_job, exclusive=False):
+    assigned = Amounts(ncpus=sum(cpus_by_job.values()), mem=GB)
+    load = NodeLoad(
+        name="n1",
+        open=True,
+        available=Amounts(ncpus=4, mem=8 * GB),
+        assigned=assigned,
+        jobs=len(cpus_by_job),
+        exclusive=exclusive,
+    )
+    return NodeJobs(load=load, cpus_by_job=cpus_by_job)
+
+
+def text(lines):
+    return "".join(f"{line}\n" for line in lines)
+
+
+SLOTS = tuple(Slot(node=name, ncpus=3, mem=GB) for name in ("n1", "n2"))
+RUNNING = job(
+    47,
+    JobState.RUNNING,
+    name="running",
+    select=(Chunk(count=2, ncpus=3, mem=GB),),
+    walltime=3600,
+    run=Run(number=1, slots=SLOTS, started=STARTED, session_id=367),
+)
+JOBS = [
+    RUNNING,
+    job(48, name="a_rather_long_job_name_here", select=(Chunk(ncpus=4),), walltime=300),
+    job(49, JobState.HELD, name="held", owner="bob"),
+]
+REASONS = {"48.east": "Not Running: Insufficient amount of resource: ncpus (R: 4 A: 2 T: 8)"}
+NODES = {"n1": (node("n1", ngpus=2), usage({"47.east": 3})), "n2": (node("n2"), usage({"47.east": 3}))}
+SMALL = Queue(name="small", priority=50, resources_max=Limits(mem=2 * GB, ncpus=0), default_walltime=600)
+WORKQ = Queue(name="workq", queue_type="Execution", enabled=True, started=True)
+STATUS = ServerStatus(
+    server="east",
+    settings=Settings(default_queue="workq", queues={"workq": WORKQ, "small": SMALL}),
+    counts={"workq": {JobState.QUEUED: 1, JobState.HELD: 1, JobState.RUNNING: 1}},
+    fleet=(),
+)
+
+RECORDED = {
+    "qstat": lambda: brief_table(JOBS, wide=False),
+    "qstat -w": lambda: brief_table(JOBS, wide=True),
+    "qstat -a": lambda: detailed_table(JOBS, {}, NOW, Extras(), wide=False),
+    "qstat -aw": lambda: detailed_table(JOBS, {}, NOW, Extras(), wide=True),
+    "qstat -n": lambda: detailed_table(JOBS, {}, NOW, Extras(nodes=True), wide=False),
+    "qstat -n1": lambda: detailed_table(JOBS, {}, NOW, Extras(nodes=True, same_line=True), wide=False),
+    "qstat -s": lambda: detailed_table(JOBS, REASONS, NOW, Extras(comments=True), wide=False),
+    "qstat -Q": lambda: queue_table({"workq": (STATUS, "workq")}),
+    "pbsnodes -aS": lambda: node_tables.summary_table(NODES),
+    "pbsnodes -aSj": lambda: node_tables.usage_table(NODES),
+}
+
+
+@pytest.mark.parametrize("command", RECORDED)
+def test_a_table_is_the_one_that_openpbs_prints(shared, command):
+    transcripts = shared / "reference" / "openpbs"
+    recorded = (transcripts / "05-qstat.txt").read_text() + (transcripts / "06-pbsnodes.txt").read_text()
+    assert f"@east] {command}\n[exit 0]\n[stdout]\n{text(RECORDED[command]())}" in recorded
+
+
+def test_no_jobs_give_no_headings():
+    assert text(brief_table([], wide=False)) == text(detailed_table([], {}, NOW, Extras(), wide=False)) == ""
+
+
+def test_a_long_id_is_never_cut():
+    long = replace(RUNNING, id="123456789000.a-long-server-name")
+    for table in (brief_table([long], wide=False), detailed_table([long], {}, NOW, Extras(), wide=False)):
+        assert list(table)[-1].split()[0] == long.id
+
+
+def test_a_moved_job_is_listed_under_the_server_that_holds_it():
+    moved = replace(RUNNING, server="west")
+    lines = list(detailed_table([moved, JOBS[1]], {}, NOW, Extras(), wide=False))
+    assert [line.split()[0] for line in lines if line[:1] in ("e", "w", "4")] == [
+        "west:",
+        "47.east",
+        "east:",
+        "48.east",
+    ]
+    attributes = job_attributes(moved, None, NOW)
+    assert (attributes["job_state"], attributes["server"]) == ("R", "west")
+
+
+@pytest.mark.parametrize(
+    ("result", "deleted_by", "ending"),
+    [
+        (Result(exit_status=0), None, "finished"),
+        (Result(exit_status=3), None, "failed"),
+        (Result(exit_status=-29), None, "exceeded resource walltime"),
+        (Result(exit_status=271), "alice", "terminated by alice@east"),
+        (Result(exit_status=-1, note="no such directory"), None, "failed: no such directory"),
+    ],
+)
+def test_the_comment_says_how_a_job_ended(result, deleted_by, ending):
+    run = Run(number=1, slots=(Slot(node="n1", ncpus=1),), started=STARTED)
+    ended = replace(job(1, JobState.FINISHED, run=run), result=result, deleted_by=deleted_by)
+    assert job_comment(ended, None) == f"Job run at Fri Dec 25 at 05:35 on (n1:ncpus=1) and {ending}"
+
+
+def test_long_attributes_are_folded_unless_wide():
+    entries = [("48.east", {"comment": REASONS["48.east"]})]
+    assert list(attribute_blocks("Job Id", entries, fold=True)) == [
+        "Job Id: 48.east",
+        "    comment = Not Running: Insufficient amount of resource: ncpus (R: 4 A: 2 T:",
+        "\t 8)",
+        "",
+    ]
+    assert len(list(attribute_blocks("Job Id", entries, fold=False))) == 3
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.binary(max_size=200))
+def test_no_path_can_forge_a_line_or_break_the_json(name):
+    entries = [("1.east", job_attributes(job(1, stdout=b"/" + name + b"\nJob Id: 2.east"), None, NOW))]
+    for fold in (True, False):
+        lines = text(attribute_blocks("Job Id", entries, fold=fold)).encode().decode().splitlines()
+        assert [line for line in lines if line and line[0] not in " \t"] == ["Job Id: 1.east"]
+    assert list(json.loads(text(json_document("Jobs", entries, "east", NOW)).encode())["Jobs"]) == ["1.east"]
+
+
+def test_json_nests_resources_and_keeps_each_value_s_type():
+    entries = [(each.id, job_attributes(each, None, NOW)) for each in (RUNNING, job(7, name="007"))]
+    jobs = json.loads(text(json_document("Jobs", entries, "east", NOW)))["Jobs"]
+    assert jobs["47.east"]["Resource_List"]["ncpus"] == 6
+    assert jobs["47.east"]["resources_used"]["walltime"] == "00:00:10"
+    assert (jobs["7.east"]["Job_Name"], jobs["7.east"]["Rerunable"]) == ("007", "True")
+
+
+def test_json_of_nothing_still_has_its_key():
+    assert json.loads(text(json_document("Jobs", [], "east", NOW)))["Jobs"] == {}
+
+
+def test_a_node_s_jobs_and_time_read_differently_in_text_and_json():
+    listing = text(node_tables.node_blocks({"n1": NODES["n1"]}))
+    assert "     jobs = 47.east/0, 47.east/1, 47.east/2\n" in listing
+    assert "     last_state_change_time = Fri Dec 25 05:35:29 2026\n" in listing
+    document = text(json_document("nodes", [("n1", node_attributes(*NODES["n1"]))], "east", NOW))
+    shown = json.loads(document)["nodes"]["n1"]
+    assert (shown["jobs"], shown["last_state_change_time"]) == (["47.east"], STARTED)
+
+
+@pytest.mark.parametrize(
+    ("cached", "load", "state"),
+    [
+        (node("n1"), None, "free"),
+        (node("n1"), usage({"1.east": 3}), "free"),
+        (node("n1"), usage({"1.east": 4}), "job-busy"),
+        (node("n1"), usage({"1.east": 1}, exclusive=True), "job-exclusive"),
+        (node("n1", offline=True), usage({"1.east": 4}), "offline,job-busy"),
+    ],
+)
+def test_a_node_s_state_tells_whether_it_has_room(cached, load, state):
+    assert node_state(cached, load) == state
+
+
+def test_only_nodes_out_of_service_are_listed_as_such():
+    nodes = {"n1": (node("n1"), usage({"1.east": 4})), "n2": (node("n2", offline=True, comment="disk"), None)}
+    assert list(node_tables.out_of_service(nodes)) == ["n2                   offline disk"]
+
+
+def test_a_queue_shows_the_limits_that_are_set_even_to_zero():
+    attributes = queue_attributes(STATUS, "small")
+    assert {name: value for name, value in attributes.items() if name.startswith("resources_")} == {
+        "resources_max.mem": "2gb",
+        "resources_max.ncpus": 0,
+        "resources_default.walltime": "00:10:00",
+    }
+
+
+def test_a_server_counts_the_jobs_of_all_its_queues():
+    assert list(server_table([STATUS]))[-1].split() == ["east", *"03111000", "Active"]
+    assert server_attributes(STATUS)["state_count"].startswith(
+        "Transit:0 Queued:1 Held:1 Waiting:0 Running:1"
+    )
+
+
+@pytest.mark.parametrize(("size", "shown"), [(0, "0kb"), (1536 * 2**20, "1536mb"), (16283456 * 1024, "16gb")])
+def test_a_size_is_rounded_only_when_it_would_not_fit(size, shown):
+    assert rough_size(size) == shown
