@@ -1,0 +1,87 @@
+"""A run's journal: lines that its supervisor and its mom append, each in one write.
+
+    claim STAT          a supervisor wants the run; STAT is its /proc/PID/stat
+    cancel STATUS NOTE  the mom wants the run never to start
+    job STAT            the job's first process exists
+    stop STATUS         the mom has begun to end the job
+    exit STATUS UPTIME  the job's first process has ended
+    cleared STAT        so have all the others, and the supervisor has reaped them
+    result JSON         the mom has tidied up, and reports this
+
+The kernel puts appends in one order, and that order settles every race: of claims and cancels only
+the first line counts, and a stop counts only before the exit.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from qfleet.mom.processes import Process, parse_stat
+
+
+@dataclass
+class History:
+    """What a journal says. A run is `decided` once it has been claimed or cancelled."""
+
+    supervisor: Process | None = None
+    cancelled: tuple[int, str] | None = None
+    leader: Process | None = None
+    stopped_with: int | None = None
+    exit_status: int | None = None
+    exited_at: float | None = None
+    cleared: Process | None = None
+    result: bytes | None = None
+
+    @property
+    def decided(self) -> bool:
+        return self.supervisor is not None or self.cancelled is not None
+
+
+def parse(content: bytes) -> History:
+    history = History()
+    for line in content.split(b"\n")[:-1]:
+        event, _, facts = line.partition(b" ")
+        with suppress(ValueError, IndexError):  # torn by a power cut
+            _apply(history, event, facts)
+    return history
+
+
+def _apply(history: History, event: bytes, facts: bytes) -> None:
+    first, _, rest = facts.partition(b" ")
+    match event:
+        case b"claim" if not history.decided:
+            history.supervisor = parse_stat(facts)
+        case b"cancel" if not history.decided:
+            history.cancelled = int(first), rest.decode()
+        case b"job":
+            history.leader = parse_stat(facts)
+        case b"stop" if history.stopped_with is None and history.exit_status is None:
+            history.stopped_with = int(facts)
+        case b"exit":
+            history.exit_status, history.exited_at = int(first), float(rest)
+        case b"cleared":
+            history.cleared = parse_stat(facts)
+        case b"result":
+            history.result = facts
+
+
+@dataclass(frozen=True)
+class Journal:
+    path: Path
+
+    def read(self) -> History:
+        try:
+            return parse(self.path.read_bytes())
+        except FileNotFoundError:
+            return History()
+
+    def open(self) -> int:
+        return os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def append(self, line: str) -> None:
+        descriptor = self.open()
+        try:
+            os.write(descriptor, f"{line}\n".encode())
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,39 @@
+"""From what is on record about a run that is over to its result."""
+
+from qfleet.mom.journal import History
+from qfleet.mom.launch import Launched
+from qfleet_schemas.fields import one_line
+from qfleet_schemas.jobs import Exit, Result
+
+STOPPED_BEFORE_START = "the job was stopped before it started"
+_LOST = "the job's supervisor vanished without an exit status"
+
+
+def never_started(status: int, note: str) -> Result:
+    return Result(exit_status=int(status), note=one_line(note))
+
+
+def result_of(history: History, launched: Launched, now: float) -> Result:
+    """`now` is an uptime, and stands in for the end of a run that recorded none."""
+    if history.cancelled:
+        return never_started(*history.cancelled)
+    if history.stopped_with is not None:
+        status, cause = history.stopped_with, ""
+    elif history.exit_status is None:
+        status, cause = Exit.LOST, _LOST
+    elif not launched.began:
+        status, cause = Exit.NOT_STARTED, f"the job's launch ended with status {history.exit_status}"
+    else:
+        status, cause = history.exit_status, ""
+    ended = now if history.exited_at is None else history.exited_at
+    return Result(
+        exit_status=int(status),
+        walltime=round(max(ended - history.leader.started, 0), 2) if history.leader else 0,
+        cput=history.cleared.reaped_cput if history.cleared else 0,
+        output_delivered=launched.output_delivered,
+        note=one_line("; ".join(filter(None, (cause, launched.note)))),
+    )
+
+
+def walltime_message(used: float, limit: int) -> str:
+    return f"=>> PBS: job killed: walltime {max(round(used), limit)} exceeded limit {limit}"

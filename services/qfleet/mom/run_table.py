@@ -1,0 +1,99 @@
+"""Every run that this mom has taken on and has not been told to forget."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from qfleet.mom import outcome
+from qfleet.mom.process_tree import ProcessTable
+from qfleet.mom.run import Run, Surroundings
+from qfleet.mom.spool import Spool
+from qfleet_schemas.jobs import Exit
+from qfleet_schemas.runs import RunId, RunOrders, RunReport, Start
+
+
+class RunTable:
+    """`changed` is set whenever there is news for the server."""
+
+    def __init__(self, spool: Spool, download: Callable[[Start], Awaitable[tuple[bytes, bytes]]]) -> None:
+        self.boot, self.changed = spool.boot, asyncio.Event()
+        self._spool = spool
+        self._surroundings = Surroundings(spool.boot.kernel, download, self.changed.set, ProcessTable())
+        self._runs: dict[RunId, Run] = {}
+        self._unconfirmed: list[Run] = []
+        self._never_stored: dict[RunId, RunReport] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def recover(self) -> None:
+        """Takes up what earlier moms left in the spool."""
+        for entry in self._spool.load():
+            run, history = Run(entry, self._surroundings), entry.journal.read()
+            if not (
+                run.of_this_boot or history.cancelled or history.exit_status is not None or history.result
+            ):
+                self._in_background(run.discard())
+                continue
+            self._runs[run.report.run] = run
+            if not run.of_this_boot:
+                await run.carry_out()  # listed without its result, it would pass for running
+            elif history.decided:
+                self._in_background(run.carry_out())
+            else:
+                self._unconfirmed.append(run)  # it may have been deleted while no mom was listening
+
+    async def close(self) -> None:
+        """Leaves the jobs running, for the next mom."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def reports(self) -> list[RunReport]:
+        """Earlier boots' come first, since their results can least afford to wait for a later message."""
+        runs = sorted(self._runs.values(), key=lambda run: run.of_this_boot)
+        return [run.report for run in runs] + list(self._never_stored.values())
+
+    def obey(self, orders: RunOrders) -> None:
+        for run_id in orders.stop:
+            self._stop(run_id)
+        for start in orders.start:
+            self._start(start)
+        for run_id in orders.forget:
+            self._forget(run_id)
+        while self._unconfirmed:
+            self._in_background(self._unconfirmed.pop().carry_out())
+
+    def _start(self, start: Start) -> None:
+        run_id = RunId.of(start.job)
+        if run_id in self._runs or run_id in self._never_stored:
+            return
+        try:
+            run = self._runs[run_id] = Run(self._spool.add(start), self._surroundings)
+        except OSError as error:
+            self._refuse(run_id, Exit.NOT_STARTED, f"the node's spool cannot be written: {error.strerror}")
+        else:
+            self._in_background(run.carry_out())
+
+    def _stop(self, run_id: RunId) -> None:
+        if run_id in self._runs:
+            self._runs[run_id].stop()
+        elif run_id not in self._never_stored:
+            self._refuse(run_id, Exit.DELETED, outcome.STOPPED_BEFORE_START)
+
+    def _refuse(self, run_id: RunId, status: Exit, note: str) -> None:
+        """Memory is enough: if this mom dies before the server has the result, the order is given again."""
+        self._never_stored[run_id] = RunReport(run=run_id, result=outcome.never_started(status, note))
+        self.changed.set()
+
+    def _forget(self, run_id: RunId) -> None:
+        self._never_stored.pop(run_id, None)
+        if run := self._runs.get(run_id):
+            if run.report.result is None:
+                run.stop()  # no process may go on unlisted
+            else:
+                run.entry.remove()
+                del self._runs[run_id]
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

@@ -1,0 +1,63 @@
+"""The exchange with the batch server: the mom lists its runs, and gets orders back."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from qfleet.mom.run_table import RunTable
+from qfleet.mom.waiting import wait_for_any
+from qfleet.runtime.bus import Bus, Patience
+from qfleet.runtime.logs import Log
+from qfleet_schemas.endpoints import RUN_SYNC
+from qfleet_schemas.errors import QfleetError, Unreachable
+from qfleet_schemas.fields import MAX_PAYLOAD_BYTES
+from qfleet_schemas.runs import RunReport, SyncRuns
+
+log = Log(__name__)
+
+_SWEEP_SECONDS = 10.0
+_RETRY_SECONDS = 0.5
+_PATIENCE = Patience(total=6, while_absent=0)
+_REPORT_BYTES = MAX_PAYLOAD_BYTES - 1024
+
+
+async def keep_in_sync(bus: Bus, server: str, table: RunTable) -> None:
+    """One exchange at a time, so that orders always answer the latest list."""
+    trouble = None
+    while True:
+        table.changed.clear()
+        reports = table.reports()
+        listed = within_budget(reports, _REPORT_BYTES)
+        try:
+            orders = await bus.call(RUN_SYNC, server, SyncRuns(boot=table.boot, runs=listed), _PATIENCE)
+        except QfleetError as error:
+            if error.code != trouble:
+                log.info("sync_waiting", server=server, cause=str(error))
+            trouble = error.code
+            await wait_for_any(
+                table.changed, seconds=_RETRY_SECONDS if isinstance(error, Unreachable) else _SWEEP_SECONDS
+            )
+            continue
+        trouble = None
+        table.obey(orders)
+        room_for_withheld_results = orders.forget and listed != tuple(reports)
+        if not (orders.more or room_for_withheld_results):
+            await wait_for_any(table.changed, seconds=_SWEEP_SECONDS)
+
+
+def within_budget(reports: Sequence[RunReport], budget: int) -> tuple[RunReport, ...]:
+    """Lists every run. Results that do not fit wait until the first ones have been forgotten."""
+    if _size(reports) <= budget:
+        return tuple(reports)
+    listed = [RunReport(run=report.run) for report in reports]
+    budget -= _size(listed)
+    for position in sorted(range(len(reports)), key=lambda each: reports[each].result is None):
+        budget -= _size(reports[position]) - _size(listed[position])
+        if budget < 0:
+            break
+        listed[position] = reports[position]
+    return tuple(listed)
+
+
+def _size(value: object) -> int:
+    return len(msgspec.json.encode(value))
