@@ -1,0 +1,66 @@
+"""Kills a mom before its first outside action, then another before its second, and so on.
+
+After each kill a new mom must finish the job, which must have run once. Prints the number of kills.
+This forks, so it runs as a program of its own: `python -m mom_crashes DIRECTORY`.
+"""
+
+import asyncio
+import itertools
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from mom_harness import Node, start_order
+
+ACTIONS = {"mkdir", "open", "write", "chmod", "rename", "fork_exec", "pidfd_open", "send", "unlink", "rmdir"}
+BYSTANDERS = ("processes.py", "mom_harness.py")
+
+
+def die_before_action(number):
+    actions = itertools.count(1)
+
+    def watch(frame, event, function):
+        acts = event == "c_call" and function.__name__ in ACTIONS
+        if acts and not frame.f_code.co_filename.endswith(BYSTANDERS) and next(actions) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.setprofile(watch)
+    sys.setprofile(watch)
+
+
+async def serve(node, job):
+    """Orders what a batch server would. The file `result` is its database."""
+    async with node.mom():
+        if not node.read("result"):
+            node.table.obey(start_order(job))
+            status = (await node.result(job)).exit_status
+            (node.workdir / "result").write_text(str(status))
+        elif node.report(job):
+            await node.result(job)
+        node.forget(job)
+
+
+def crash_and_recover(directory, number):
+    """Gives whether the mom got as far as being killed."""
+    directory.mkdir()
+    node = Node(directory / "spool", directory)
+    job = node.job('#!/bin/sh\necho "$TMPDIR" >>"$WORK/starts"; echo out; exit 7')
+    if (child := os.fork()) == 0:
+        die_before_action(number)
+        asyncio.run(serve(node, job))
+        os._exit(0)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    asyncio.run(serve(node, job))
+
+    starts = node.read("starts").splitlines()
+    assert (len(starts), node.read("result"), node.stdout) == (1, b"7", b"out\n"), number
+    assert not os.path.exists(os.path.dirname(starts[0])), number
+    assert not os.listdir(directory / "spool" / "runs"), number
+    assert status in (0, -signal.SIGKILL), number
+    return status != 0
+
+
+if __name__ == "__main__":
+    print(next(n for n in itertools.count(1) if not crash_and_recover(Path(sys.argv[1], str(n)), n)) - 1)
