@@ -1,0 +1,134 @@
+"""The command line of the commands that run in the caller's own process.
+
+Each command is imported only when it is chosen, so that a service's process holds nothing but that service.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from qfleet import __version__
+from qfleet.local.errors import LocalError
+from qfleet.local.home import LocalHome
+from qfleet_schemas.errors import QfleetError
+from qfleet_schemas.identity import Right, Role
+
+PBS_COMMANDS = {
+    "qsub": "submit a job",
+    "qstat": "show jobs, queues and servers",
+    "qdel": "delete jobs",
+    "qhold": "keep jobs from starting",
+    "qrls": "release held jobs",
+    "qrun": "start a job now, on any server's nodes",
+    "qmove": "move jobs to another queue or server",
+    "qmgr": "manage servers, queues and nodes",
+    "pbsnodes": "show nodes, or take them offline",
+}
+_FLEET_COMMANDS = {
+    "nodes": "show a server's cache of the fleet's nodes",
+    "replay": "submit a workload log as time-scaled jobs",
+}
+_VARIABLES = {
+    "QFLEET_HOME": "the fleet's state, keys and sockets (default: ~/.qfleet)",
+    "PBS_DEFAULT": "the server that commands address (default: the first)",
+}
+
+
+def main(argv: list[str]) -> int:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        return _run(arguments, LocalHome.find())
+    except (LocalError, QfleetError) as error:
+        print(f"qfleet: {error}", file=sys.stderr)
+    except OSError as error:
+        print(
+            f"qfleet: {f'{error.filename}: {error.strerror}' if error.filename else error}", file=sys.stderr
+        )
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _run(arguments: argparse.Namespace, home: LocalHome) -> int:
+    match arguments.command:
+        case "up":
+            from qfleet.local import up
+
+            up.run(home, arguments.file)
+        case "down":
+            from qfleet.local import down
+
+            down.run(home)
+        case "status":
+            from qfleet.local import status
+
+            status.run(home, as_json=arguments.json)
+        case "serve":
+            from qfleet.local import serve
+
+            return serve.run(home, list(map(Role, arguments.services)), arguments.server, arguments.node)
+        case "key":
+            from qfleet.local import keys
+
+            keys.run(home, arguments.name, arguments.site, arguments.allow, as_json=arguments.json)
+        case "shims":
+            from qfleet.local import shims
+
+            shims.run(arguments.directory, PBS_COMMANDS)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="qfleet",
+        usage="qfleet [--help] [--version] COMMAND [ARGUMENT...]",
+        description="Batch clusters as one fleet: a job submitted anywhere runs once, where there is room.",
+        epilog=_section("working with jobs and nodes", PBS_COMMANDS | _FLEET_COMMANDS)
+        + _section("environment", _VARIABLES),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"qfleet {__version__}")
+    commands = parser.add_subparsers(
+        dest="command", prog="qfleet", title="running a fleet on this machine", metavar="COMMAND"
+    )
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    command("up", "start what is not running, and return when ready").add_argument(
+        "file",
+        nargs="?",
+        type=Path,
+        metavar="FLEET.toml",
+        help="default: the last one, else two small servers",
+    )
+    command("down", "stop everything and keep the state")
+    command("status", "list the fleet's processes").add_argument(
+        "--json", action="store_true", help="print JSON"
+    )
+
+    serve = command("serve", "run services in the foreground")
+    roles = [role.value for role in Role]
+    serve.add_argument("services", nargs="+", choices=roles, metavar="SERVICE", help=", ".join(roles))
+    serve.add_argument("--server", required=True, help="the server that they belong to")
+    serve.add_argument("--node", help="a mom's node, if the server lists several")
+
+    actions = command("key", "enrol an outside program").add_subparsers(dest="action", required=True)
+    add = actions.add_parser("add", help="make a key, or set the rights of an existing one")
+    add.add_argument("name", metavar="NAME")
+    add.add_argument("--site", required=True, help="the site that it belongs to")
+    add.add_argument("--allow", required=True, metavar="RIGHT,...", help=", ".join(Right))
+    add.add_argument("--json", action="store_true", help="print JSON")
+
+    command("shims", "write qsub and the rest into a directory").add_argument(
+        "directory", type=Path, metavar="DIR"
+    )
+    return parser
+
+
+def _section(title: str, entries: dict[str, str]) -> str:
+    return f"{title}:\n" + "".join(f"    {name:11} {summary}\n" for name, summary in entries.items()) + "\n"

@@ -1,0 +1,39 @@
+"""`qfleet down`: stop every process of the fleet. Its state stays, and so do running jobs."""
+
+import asyncio
+import signal
+from collections.abc import Sequence
+
+from qfleet.local.home import LocalHome
+from qfleet.local.processes import Process, ProcessTable, stop
+from qfleet.local.units import NATS, POSTGRES, Service
+from qfleet_schemas.identity import Role
+
+
+def run(home: LocalHome) -> None:
+    if asyncio.run(take_down(home)):
+        print(
+            f"Stopped the fleet in {home.path}. `qfleet up` brings it back with its jobs, queues and nodes."
+        )
+    else:
+        print(f"Nothing is running in {home.path}.")
+
+
+async def take_down(home: LocalHome) -> bool:
+    """Gives whether anything was running."""
+    if not home.secrets.exists():
+        return False
+    with home.locked():
+        table = ProcessTable(home)
+        running = table.running()
+        await stop_services([process for process in running if isinstance(process.unit, Service)])
+        # On SIGTERM, PostgreSQL would wait for as long as any client stays connected.
+        await asyncio.gather(stop(table.running(NATS)), stop(table.running(POSTGRES), signal.SIGINT))
+        table.forget_dead()
+        return bool(running)
+
+
+async def stop_services(processes: Sequence[Process]) -> None:
+    """Moms and frontends go first: they need the others to say goodbye, and to finish commands."""
+    await stop([process for process in processes if process.unit.service in (Role.MOM, Role.FRONTEND)])
+    await stop(processes)

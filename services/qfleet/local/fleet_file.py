@@ -1,0 +1,188 @@
+"""FLEET.toml: from its bytes to a checked plan. Every error names the line or the field."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from qfleet.local.errors import LocalError
+from qfleet.pbs.sizes import parse_size
+from qfleet.pbs.text_files import decode_text
+from qfleet_schemas.errors import QfleetError
+from qfleet_schemas.fields import (
+    DEFAULT_PORT,
+    MAX_SERVERS,
+    NAME_PATTERN,
+    NODE_NAME_PATTERN,
+    Count,
+    Name,
+    NodeName,
+    Size,
+)
+from qfleet_schemas.message import Record
+
+MAX_FILE_BYTES = 1024 * 1024
+MAX_LOCAL_SERVERS = 32
+MAX_LOCAL_NODES = 256
+"""A server is five processes and a node is one, all of them on this machine."""
+
+_Index = Annotated[int, Meta(ge=0, lt=MAX_SERVERS)]
+_Port = Annotated[int, Meta(ge=1, le=65535)]
+
+
+class NodePlan(Record, frozen=True, kw_only=True):
+    name: NodeName
+    ncpus: Count | None = None
+    mem: Size | None = None
+    ngpus: Count | None = None
+    create: bool = True
+
+
+class ServerPlan(Record, frozen=True, kw_only=True):
+    name: Name
+    site: Name
+    index: _Index | None = None
+    port: _Port = DEFAULT_PORT
+    nodes: tuple[NodePlan, ...] = ()
+
+
+Plan = tuple[ServerPlan, ...]
+
+
+def read_plan(path: Path) -> Plan:
+    try:
+        with path.open("rb") as file:
+            return parse_plan(file.read(MAX_FILE_BYTES + 1))
+    except OSError as error:
+        raise LocalError(f"cannot read {path}: {error.strerror}") from None
+    except LocalError as error:
+        raise LocalError(f"{path}: {error}") from None
+
+
+def parse_plan(content: bytes) -> Plan:
+    document = _Table(_parse_toml(content), "", "servers")
+    servers = document.get("servers", dict[str, Any], {})
+    if not servers:
+        raise LocalError("servers: there are none; add a table such as [servers.east]")
+    plan = tuple(_server(name, fields) for name, fields in servers.items())
+    _check_whole(plan)
+    return plan
+
+
+def check_name(name: str, where: str, pattern: str = NAME_PATTERN) -> str:
+    if not re.search(pattern, name):
+        raise LocalError(
+            f"{where}: {name[:80]!r} is not a valid name; use up to 64 letters, digits, "
+            "`_`, `.` and `-`, beginning with a letter or digit"
+        )
+    return name
+
+
+class _Table:
+    """A TOML table that knows its own path, so that an error can give it."""
+
+    def __init__(self, fields: object, path: str, *known: str) -> None:
+        if not isinstance(fields, dict):
+            raise LocalError(f"{path}: expected a table with {', '.join(known)}; got {_shown(fields)}")
+        self._fields, self._path = fields, path
+        for key in fields:
+            if key not in known:
+                raise LocalError(f"{self.path_of(key)}: unknown field; expected {', '.join(known)}")
+
+    def path_of(self, key: str) -> str:
+        return _join(self._path, key)
+
+    def get(self, key: str, kind: Any, default: object) -> Any:
+        if key not in self._fields:
+            return default
+        try:
+            return msgspec.convert(self._fields[key], kind)
+        except msgspec.ValidationError as error:
+            rule = str(error).partition(", got")[0].replace("`object`", "a table").lower()
+            raise LocalError(f"{self.path_of(key)}: {rule}; got {_shown(self._fields[key])}") from None
+
+
+def _parse_toml(content: bytes) -> dict[str, Any]:
+    if len(content) > MAX_FILE_BYTES:
+        raise LocalError(f"the file is larger than the limit of {MAX_FILE_BYTES} bytes")
+    try:
+        return tomllib.loads(
+            decode_text(content) + "\n"
+        )  # or an error in the last line would lack its number
+    except QfleetError as error:
+        raise LocalError(error.detail) from None
+    except tomllib.TOMLDecodeError as error:
+        raise LocalError(str(error)) from None
+    except (RecursionError, ValueError):
+        raise LocalError("a value is nested too deeply, or a number has too many digits") from None
+
+
+def _server(name: str, fields: object) -> ServerPlan:
+    table = _Table(fields, _join("servers", name), "site", "index", "port", "nodes")
+    site = table.get("site", str, None)
+    if site is None:
+        raise LocalError(f'{table.path_of("site")}: missing; add a line such as site = "lab"')
+    nodes = table.get("nodes", dict[str, Any], {})
+    return ServerPlan(
+        name=check_name(name, "servers"),
+        site=check_name(site.strip(), table.path_of("site")),
+        index=table.get("index", _Index, None),
+        port=table.get("port", _Port, DEFAULT_PORT),
+        nodes=tuple(_node(node, node_fields, table.path_of("nodes")) for node, node_fields in nodes.items()),
+    )
+
+
+def _node(name: str, fields: object, parent: str) -> NodePlan:
+    table = _Table(fields, _join(parent, name), "ncpus", "mem", "ngpus", "create")
+    mem = table.get("mem", str, None)
+    try:
+        size = None if mem is None else parse_size(mem)
+    except QfleetError as error:
+        raise LocalError(f"{table.path_of('mem')}: {error.detail}") from None
+    return NodePlan(
+        name=check_name(name, parent, NODE_NAME_PATTERN),
+        ncpus=table.get("ncpus", Count, None),
+        mem=size,
+        ngpus=table.get("ngpus", Count, None),
+        create=table.get("create", bool, True),
+    )
+
+
+def _check_whole(plan: Plan) -> None:
+    nodes = [(server, node) for server in plan for node in server.nodes]
+    for noun, count, limit in (
+        ("servers", len(plan), MAX_LOCAL_SERVERS),
+        ("nodes", len(nodes), MAX_LOCAL_NODES),
+    ):
+        if count > limit:
+            raise LocalError(f"servers: {count} {noun} are listed; a local fleet's limit is {limit}")
+    _check_unique(
+        (f"index {server.index}", f"servers.{server.name}.index")
+        for server in plan
+        if server.index is not None
+    )
+    _check_unique(
+        (f"node {node.name} of site {server.site}", f"servers.{server.name}.nodes.{node.name}")
+        for server, node in nodes
+    )
+
+
+def _check_unique(claims: Iterable[tuple[str, str]]) -> None:
+    first: dict[str, str] = {}
+    for what, where in claims:
+        if first.setdefault(what, where) != where:
+            raise LocalError(f"{where}: {what} is already taken by {first[what]}")
+
+
+def _join(path: str, key: str) -> str:
+    written = key if re.fullmatch(r"[A-Za-z0-9_-]{1,80}", key) else _shown(key)
+    return f"{path}.{written}" if path else written
+
+
+def _shown(value: object) -> str:
+    return json.dumps(value, default=str)[:80]

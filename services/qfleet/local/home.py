@@ -1,0 +1,79 @@
+"""The parts of QFLEET_HOME that only a local fleet has, and the lock on changing them."""
+
+import fcntl
+import os
+import pwd
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from qfleet.local.errors import LocalError
+from qfleet.local.files import PRIVATE_DIRECTORY, PRIVATE_FILE, PUBLIC_DIRECTORY, make_directory
+from qfleet.runtime.config import Home
+
+
+class LocalHome(Home):
+    @property
+    def ledger_file(self) -> Path:
+        return self.path / "ledger.json"
+
+    @property
+    def external_file(self) -> Path:
+        return self.secrets / "external.json"
+
+    @property
+    def processes(self) -> Path:
+        return self.path / "processes"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def nats(self) -> Path:
+        return self.path / "nats"
+
+    @property
+    def postgres(self) -> Path:
+        return self.path / "postgres"
+
+    def prepare(self) -> None:
+        self.check_owner()
+        for directory in (self.path, self.sockets, self.processes):
+            make_directory(directory, PUBLIC_DIRECTORY)
+        for directory in (self.secrets, self.logs, self.nats):
+            make_directory(directory, PRIVATE_DIRECTORY)
+
+    def check_owner(self) -> None:
+        """Even root stays out of another's fleet: it would leave files that the owner cannot use."""
+        if self.secrets.exists() and (owner := self.secrets.stat().st_uid) != os.geteuid():
+            raise LocalError(f"the fleet in {self.path} belongs to {user_name(owner)}; run this as that user")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Lets one `up`, `down` or `key` at a time change the fleet."""
+        self.check_owner()
+        descriptor = os.open(self.secrets / "lock", os.O_RDWR | os.O_CREAT, PRIVATE_FILE)
+        try:
+            if not try_lock(descriptor):
+                print(f"Waiting for another qfleet command to finish with {self.path}", file=sys.stderr)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        raise LocalError(f"uid {uid} has no account on this machine, and a fleet's owner needs one") from None

@@ -1,0 +1,47 @@
+"""`qfleet status`: what runs in this home."""
+
+import json
+from typing import Any
+
+from qfleet.local.home import LocalHome
+from qfleet.local.processes import Process, ProcessTable
+from qfleet.local.units import Service, Unit, services_of
+
+
+def run(home: LocalHome, *, as_json: bool) -> None:
+    config = home.read_config() if home.config_file.exists() else None
+    table = ProcessTable(home)
+    running = sorted(table.running(), key=lambda process: (_place(process.unit), process.pid))
+    if as_json:
+        print(json.dumps({"nats_url": config and config.nats_url, "processes": list(map(_entry, running))}))
+    elif config is None or not running:
+        print(f"Nothing is running in {home.path}. `qfleet up` starts a fleet there.")
+    else:
+        alive = {process.unit for process in running}
+        rows = [(*_place(process.unit), str(process.pid), _state(table, process)) for process in running]
+        rows += [(*_place(unit), "", "stopped") for unit in services_of(config) if unit not in alive]
+        print(f"Home: {home.path}\nNATS: {config.nats_url}\n")
+        _print_table([("SERVER", "SERVICE", "NODE", "PID", "STATE"), *sorted(rows)])
+
+
+def _entry(process: Process) -> dict[str, Any]:
+    server, service, node = _place(process.unit)
+    return {"server": server or None, "service": service, "pid": process.pid} | (
+        {"node": node} if node else {}
+    )
+
+
+def _place(unit: Unit) -> tuple[str, str, str]:
+    return (
+        (unit.server, unit.service, unit.node or "") if isinstance(unit, Service) else ("", unit.service, "")
+    )
+
+
+def _state(table: ProcessTable, process: Process) -> str:
+    return "waiting" if isinstance(process.unit, Service) and not table.is_ready(process) else "running"
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join((cell or "-").ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,0 +1,63 @@
+"""The things that a local fleet keeps running, each in a process of its own."""
+
+import hashlib
+
+import msgspec
+from msgspec.structs import replace
+
+from qfleet import __version__
+from qfleet.runtime.config import FleetConfig, Home
+from qfleet_schemas.identity import Role, Sender
+from qfleet_schemas.message import Record
+from qfleet_schemas.settings import ServerInfo
+
+
+class Daemon(Record, frozen=True, kw_only=True, tag=True):
+    """NATS or PostgreSQL."""
+
+    service: str
+
+    def __str__(self) -> str:
+        return self.service
+
+
+class Service(Record, frozen=True, kw_only=True, tag=True):
+    """One of a server's services, or the mom of one of its nodes."""
+
+    service: Role
+    site: str
+    server: str
+    node: str | None = None
+
+    @staticmethod
+    def of(server: ServerInfo, role: Role, node: str | None = None) -> "Service":
+        return Service(service=role, site=server.site, server=server.name, node=node)
+
+    @property
+    def sender(self) -> Sender:
+        return Sender.service(self.site, self.service, self.node or self.server)
+
+    def __str__(self) -> str:
+        return "@".join(filter(None, (self.service, self.node, self.server)))
+
+
+Unit = Daemon | Service
+
+NATS = Daemon(service="nats")
+POSTGRES = Daemon(service="postgres")
+
+
+def services_of(config: FleetConfig) -> list[Service]:
+    directory = config.directory
+    return [
+        *(Service.of(server, role) for role in Role if role is not Role.MOM for server in directory),
+        *(Service.of(directory[mom.server], Role.MOM, mom.node) for mom in config.moms),
+    ]
+
+
+def fingerprint(home: Home, config: FleetConfig, service: Service) -> str:
+    """Changes whenever something changes that the service reads only as it starts."""
+    own_mom = tuple(mom for mom in config.moms if (mom.server, mom.node) == (service.server, service.node))
+    database_url = home.database_url_file(service.server).read_text()
+    settings = msgspec.json.encode([__version__, replace(config, moms=own_mom), database_url])
+    return hashlib.sha256(settings).hexdigest()

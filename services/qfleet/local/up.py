@@ -1,0 +1,182 @@
+"""`qfleet up`: bring what runs into line with the plan, and return when the fleet takes jobs.
+
+Every step is safe to repeat, so the same command starts a new fleet, applies a changed FLEET.toml and
+repairs a crash, its own included.
+"""
+
+import asyncio
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from qfleet.local import nats_server, postgres
+from qfleet.local.down import stop_services
+from qfleet.local.errors import LocalError
+from qfleet.local.examples import DEFAULT_FLEET
+from qfleet.local.external import read_external
+from qfleet.local.files import PUBLIC_FILE, write_file
+from qfleet.local.fleet_file import Plan, read_plan
+from qfleet.local.home import LocalHome, user_name
+from qfleet.local.ledger import Ledger, read_ledger, write_ledger
+from qfleet.local.listed_nodes import awaited_node, create_node
+from qfleet.local.ports import free_ports
+from qfleet.local.processes import POLL_SECONDS, Process, ProcessTable
+from qfleet.local.programs import find_nats
+from qfleet.local.sessions import owner_sessions
+from qfleet.local.units import NATS, POSTGRES, Service, Unit, fingerprint, services_of
+from qfleet.runtime.config import FleetConfig
+from qfleet.runtime.service import run_together
+from qfleet_schemas.errors import Unreachable
+
+_SECONDS_TO_START = 90
+_SECONDS_PER_SERVICE = 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`dropped` ran before and are no longer listed."""
+
+    config: FleetConfig
+    started: list[Unit]
+    dropped: list[Service]
+
+
+def run(home: LocalHome, fleet_file: Path | None) -> None:
+    outcome = asyncio.run(bring_up(home, read_plan(fleet_file) if fleet_file else None))
+    config = outcome.config
+    for name in sorted({unit.server for unit in outcome.dropped if unit.server not in config.directory}):
+        print(f"Stopped {name}, which is no longer listed. Its jobs wait in its database until it is again.")
+    for unit in outcome.dropped:
+        if unit.node and unit.server in config.directory:
+            print(f"Stopped the mom of {unit.node} at {unit.server}. The node stays until qmgr deletes it.")
+    print(f"The fleet in {home.path} is ready; {_describe(outcome.started)}.")
+    width = max(len(server.name) for server in config.servers)
+    for server in config.servers:
+        moms = [mom.node for mom in config.moms if mom.server == server.name]
+        print(f"  {server.name:{width}}  site {server.site}, moms for {', '.join(moms) or 'no nodes'}")
+
+
+async def bring_up(home: LocalHome, plan: Plan | None = None) -> Outcome:
+    """Without a plan, takes the last one, or else the default."""
+    owner = user_name(os.geteuid())
+    home.prepare()
+    with home.locked():
+        table = ProcessTable(home)
+        table.forget_dead()
+        before = table.running()
+        ledger = read_ledger(home)
+        ledger = ledger.with_plan(plan or ledger.plan or read_plan(DEFAULT_FLEET))
+        if not read_external(home):
+            find_nats()
+            postgres.programs_for(home)
+            ledger = _with_ports(ledger, table)
+        config = ledger.config(nats_server.url_of(ledger), owner)
+        _store(home, ledger, config)
+
+        wanted = services_of(config)
+        dropped = {
+            old: old.unit for old in before if isinstance(old.unit, Service) and old.unit not in wanted
+        }
+        await stop_services(list(dropped))  # while their keys still let them say goodbye
+        await asyncio.gather(
+            nats_server.ensure_nats(home, config, ledger),
+            postgres.ensure_postgres(home, config.servers, ledger),
+        )
+        await _Start(home, config, ledger).run()
+        table.forget_dead()
+        return Outcome(
+            config, [new.unit for new in table.running() if new not in before], [*dropped.values()]
+        )
+
+
+class _Start:
+    """Starts the services, and watches over them until the fleet is ready."""
+
+    def __init__(self, home: LocalHome, config: FleetConfig, ledger: Ledger) -> None:
+        self._home, self._config, self._ledger = home, config, ledger
+        self._table = ProcessTable(home)
+        self._fingerprints = {service: fingerprint(home, config, service) for service in services_of(config)}
+        self._unready = list(self._fingerprints)
+        self._awaited = "the servers have not answered"
+
+    async def run(self) -> None:
+        await stop_services([process for process in self._table.running() if self._is_outdated(process)])
+        seconds = _SECONDS_TO_START + _SECONDS_PER_SERVICE * len(self._fingerprints)
+        try:
+            async with asyncio.timeout(seconds):
+                await run_together(self._keep_services_running(), self._await_nodes())
+        except TimeoutError:
+            if self._unready:
+                raise self._table.failure(self._unready[0], f"is not ready after {seconds} s") from None
+            raise LocalError(f"after {seconds} s, {self._awaited}; see {self._home.logs}") from None
+
+    def _is_outdated(self, process: Process) -> bool:
+        return isinstance(process.unit, Service) and process.fingerprint != self._fingerprints.get(
+            process.unit
+        )
+
+    async def _keep_services_running(self) -> None:
+        """Looks again and again, because a service that ran a moment ago may have been on its way out."""
+        spawned = set()
+        while True:
+            running = self._table.running()
+            alive = {process.unit for process in running}
+            for service in self._fingerprints:
+                if service not in alive:
+                    if service in spawned:
+                        raise self._table.failure(service, "did not start")
+                    spawned.add(service)
+                    self._spawn(service)
+            ready = {process.unit for process in running if self._table.is_ready(process)}
+            self._unready = [service for service in self._fingerprints if service not in ready]
+            await asyncio.sleep(2 * POLL_SECONDS)
+
+    def _spawn(self, service: Service) -> None:
+        # -P keeps the working directory off the import path.
+        command = [sys.executable, "-P", "-m", "qfleet", "serve", service.service, "--server", service.server]
+        command += ["--node", service.node] if service.node else []
+        environment = {**os.environ, "QFLEET_HOME": str(self._home.path)}
+        self._table.spawn(service, command, self._fingerprints[service], env=environment)
+
+    async def _await_nodes(self) -> None:
+        async with owner_sessions(self._home, self._config) as sessions:
+            while True:
+                await asyncio.sleep(POLL_SECONDS)
+                if self._unready:
+                    continue
+                try:
+                    for server, node in self._ledger.nodes_to_create():
+                        await create_node(sessions[server], node)
+                        self._ledger = replace(self._ledger, created=(*self._ledger.created, (server, node)))
+                        write_ledger(self._home, self._ledger)
+                    awaited = await awaited_node(sessions, self._config.moms)
+                except Unreachable as error:
+                    awaited = error.detail
+                if awaited:
+                    self._awaited = awaited
+                elif not self._unready:
+                    return
+
+
+def _with_ports(ledger: Ledger, table: ProcessTable) -> Ledger:
+    nats_port, postgres_port = free_ports(ledger.nats_port, ledger.postgres_port)
+    return replace(
+        ledger,
+        nats_port=ledger.nats_port if table.running(NATS) else nats_port,
+        postgres_port=ledger.postgres_port if table.running(POSTGRES) else postgres_port,
+    )
+
+
+def _store(home: LocalHome, ledger: Ledger, config: FleetConfig) -> None:
+    write_ledger(home, ledger)
+    write_file(home.config_file, msgspec.json.format(msgspec.json.encode(config)), PUBLIC_FILE)
+
+
+def _describe(started: list[Unit]) -> str:
+    if len(started) > 4:
+        return f"started {len(started)} processes"
+    return f"started {', '.join(sorted(map(str, started)))}" if started else "everything was running"
