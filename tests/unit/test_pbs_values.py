@@ -14,7 +14,6 @@ from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.fields import MAX_BYTES, MAX_COUNT, MAX_SECONDS, Seconds, Size
 from qfleet_schemas.jobs import Chunk, Place
 
-seeded = settings(derandomize=True, database=None, deadline=None)
 GB = 1024**3
 
 
@@ -109,7 +108,6 @@ chunks = st.builds(
 )
 
 
-@seeded
 @given(
     size=st.integers(0, MAX_BYTES),
     seconds=st.integers(0, MAX_SECONDS),
@@ -130,7 +128,7 @@ fragments = st.sampled_from(
 )
 
 
-@settings(seeded, max_examples=300)
+@settings(max_examples=300)
 @given(st.lists(fragments | st.text(max_size=2), max_size=6).map("".join))
 def test_any_text_gives_a_value_that_a_message_can_carry_or_a_clean_error(text):
     parsers = {parse_size: Size, parse_duration: Seconds, parse_select: tuple[Chunk, ...], parse_place: Place}

@@ -1,7 +1,7 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from qfleet.pbs.qmgr import Part, QmgrSyntaxError, Target, parse_qmgr
@@ -9,8 +9,6 @@ from qfleet.pbs.qmgr_tokens import quote
 from qfleet.pbs.text_files import decode_text
 from qfleet_schemas.fields import one_line
 from qfleet_schemas.settings import Edit
-
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
 
 def only(text):
@@ -93,7 +91,6 @@ def test_a_syntax_error_names_its_line_and_cause(text, part, cause):
     assert refused.value.detail.endswith("(line 2)")
 
 
-@seeded
 @given(st.text(st.sampled_from("\"'\\;#,=+- a") | st.characters()).map(one_line))
 def test_any_value_that_is_printed_reads_back_the_same(value):
     assert only(f"set server comment = {quote(value)}\n").edits == (Edit(attribute="comment", value=value),)
@@ -102,7 +99,6 @@ def test_any_value_that_is_printed_reads_back_the_same(value):
 fragments = st.sampled_from(["s ", "c ", "u ", "l ", "q ", "n ", "x", "+=", *"=,@;#\"'\\\n"])
 
 
-@seeded
 @given(st.lists(fragments | st.text(max_size=2), max_size=10).map("".join))
 def test_any_text_gives_statements_or_a_syntax_error(text):
     with suppress(QmgrSyntaxError):

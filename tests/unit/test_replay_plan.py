@@ -2,7 +2,7 @@ import gzip
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from qfleet.frontend.replay.plan import PlannedJob, make_plan
@@ -49,7 +49,6 @@ def test_a_malformed_trace_is_named(content, cause):
 numbers = st.sampled_from(["0", "1", "-1", "1e99", ".5", "inf"])
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(numbers, min_size=5, max_size=5), st.binary(max_size=4))
 def test_any_line_gives_a_plan_or_a_clean_error(fields, tail):
     with suppress(QfleetError):

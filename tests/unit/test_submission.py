@@ -165,7 +165,6 @@ def test_a_loosely_typed_directive_means_the_same(clean, typed):
     assert (loose.spec, loose.hold) == (qsub(script=SCRIPT.encode()).submission.spec, False)
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(
     st.lists(st.binary() | st.sampled_from([b"\r\n", b"\r", b"\0", b"\n#PBS -h\n", b"\x1a"])).map(b"".join)
 )
@@ -263,7 +262,7 @@ fragments = st.sampled_from(
 ).map(str.encode)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=500)
+@settings(max_examples=500)
 @given(st.lists(fragments | st.binary(max_size=3), max_size=6).map(b"".join))
 def test_any_directive_gives_a_job_that_can_be_sent_or_a_clean_error(directive):
     with suppress(QfleetError):

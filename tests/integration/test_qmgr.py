@@ -1,0 +1,104 @@
+import pytest
+
+from qfleet.testing import wait_until
+
+SERVERS = """
+[servers.east]
+site = "lab"
+[servers.west]
+site = "lab"
+"""
+
+
+@pytest.fixture(scope="module")
+def qmgr(start_module_fleet):
+    fleet = start_module_fleet(SERVERS)
+    return lambda *arguments, **options: fleet.run("qmgr", *arguments, **options)
+
+
+def test_a_queue_is_created_changed_listed_and_deleted(qmgr):
+    qmgr("-c", "c q small queue_type=e,enabled=t,priority=5; s q small Priority+=45,resources_max.mem=2GB")
+    assert qmgr("-c", "list queue small").stdout == (
+        "Queue small\n"
+        "    queue_type = Execution\n"
+        "    Priority = 50\n"
+        "    total_jobs = 0\n"
+        "    state_count = Transit:0 Queued:0 Held:0 Waiting:0 Running:0 Exiting:0 Begun:0 \n"
+        "    resources_max.mem = 2gb\n"
+        "    enabled = True\n"
+        "    started = False\n\n"
+    )
+    shown = qmgr("-c", "u q small priority; l q small priority,resources_max; d q small").stdout
+    assert shown == "Queue small\n    resources_max.mem = 2gb\n\n"
+    assert qmgr("-c", "l q small", check=False).returncode == 1
+
+
+def test_a_server_is_named_by_operand_by_name_or_after_an_at_sign(qmgr):
+    qmgr("-c", "create node a1@west,a2@west; create node a3; set node @west comment='rack 1'")
+    expected = "Node a1\n    comment = rack 1\n\nNode a2\n    comment = rack 1\n\n"
+    assert qmgr("-c", "list node @default comment", "west").stdout == expected
+    wait_until(lambda: qmgr("-c", "list node a1,a2 comment", check=False).stdout == expected)
+    assert qmgr("-c", "list server west").stdout.startswith("Server west\n")
+    qmgr("-c", "delete node @west,a3")
+    assert qmgr("-c", "list node @west,@east").stdout == ""
+
+
+def test_printed_statements_restore_the_same_state(qmgr):
+    script = """
+        create queue long queue_type=execution,started=true,Priority=-3,resources_max.walltime=100:00:00
+        set queue long resources_default.walltime=600,resources_max.ngpus=0
+        set server comment="it's "'"ours"; # café',managers="u1@*,u2@east",acl_roots+=root@*
+        unset server default_queue
+        create node p1 resources_available.mem=1.5gb,resources_available.cluster=old,state=offline
+    """
+    show = ("-c", "print server; print node @default")
+    before = qmgr(*show).stdout
+    qmgr(input=script)
+    printed = qmgr(*show).stdout
+    assert "resources_available.mem = 1536mb" in printed
+    reset = ("-c", "d n p1; d q @default; u s comment,managers,acl_roots")
+    qmgr(*reset)
+    qmgr(input=printed.replace("\n", "\r\n"))
+    assert qmgr(*show).stdout == printed
+    assert """comment = it's "ours"; # café\n""" in qmgr("-c", "l s comment").stdout
+    qmgr(*reset)
+    qmgr(input=before)
+
+
+def test_a_syntax_error_anywhere_changes_nothing(qmgr):
+    done = qmgr(input="create queue early\nset server comment=two words\n", check=False)
+    assert done.returncode == 4
+    assert "(line 2)" in done.stderr
+    assert "early" not in qmgr("-c", "list queue").stdout
+
+
+def test_a_refused_line_is_named_and_the_rest_goes_on_unless_told_to_stop(qmgr):
+    script = "create queue q1\nset queue q1 nosuch = 1\ndelete queue q1\n"
+    done = qmgr(input=script, check=False)
+    first, second = done.stderr.splitlines()
+    assert done.returncode == 154
+    assert first.startswith("qmgr obj=q1 svr=default: Undefined attribute: nosuch")
+    assert first.endswith("(line 2)")
+    assert second == "qmgr: Error (15002) returned from server"
+
+    done = qmgr("-a", "-e", input=script, check=False)
+    assert (done.returncode, done.stdout) == (154, "create queue q1\nset queue q1 nosuch = 1\n")
+    qmgr("-c", "delete queue q1")
+
+
+@pytest.mark.parametrize(
+    ("statement", "status", "message"),
+    [
+        ("create queue workq", 177, "Queue already exists"),
+        ("set queue workq enabled=maybe", 166, "'maybe'"),
+        ("set node nosuch comment=x", 214, "Unknown node"),
+        ("list node bad/name", 1, "Unknown node"),
+        ("list queue workq enabeld", 1, "'enabeld' is not an attribute"),
+        ("list server nohost", 1, "'nohost'"),
+        ("set queue @nohost enabled=true", 160, "'nohost'"),
+    ],
+)
+def test_a_refusal_has_pbs_text_and_exit_status(qmgr, statement, status, message):
+    done = qmgr("-c", statement, check=False)
+    assert done.returncode == status
+    assert message in done.stderr
