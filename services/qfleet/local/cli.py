@@ -79,6 +79,10 @@ def _run(arguments: argparse.Namespace, home: LocalHome) -> int:
             from qfleet.local import shims
 
             shims.run(arguments.directory, PBS_COMMANDS)
+        case "demo":
+            from qfleet.local.demo import story
+
+            return story.run(arguments.scripts)
     return 0
 
 
@@ -99,6 +103,9 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
 
+    command("demo", "run jobs on a throwaway fleet of two servers").add_argument(
+        "scripts", nargs="*", type=Path, metavar="SCRIPT", help="job scripts (default: the examples)"
+    )
     command("up", "start what is not running, and return when ready").add_argument(
         "file",
         nargs="?",

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from qfleet.local.files import write_secret
+from qfleet.local.files import PUBLIC_FILE, write_file
 from qfleet.local.home import LocalHome
 from qfleet_schemas.message import Record
 
@@ -20,4 +20,4 @@ def read_external(home: LocalHome) -> External | None:
 
 
 def write_external(home: LocalHome, external: External) -> None:
-    write_secret(home.external_file, msgspec.json.encode(external).decode())
+    write_file(home.external_file, msgspec.json.encode(external), PUBLIC_FILE)

@@ -20,7 +20,7 @@ class LocalHome(Home):
 
     @property
     def external_file(self) -> Path:
-        return self.secrets / "external.json"
+        return self.path / "external.json"
 
     @property
     def processes(self) -> Path:

@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
+from qfleet.local.external import read_external
 from qfleet.local.home import LocalHome
 from qfleet.local.processes import Process, ProcessTable
-from qfleet.local.units import Service, Unit, services_of
+from qfleet.local.units import NATS, POSTGRES, Service, Unit, services_of
 
 
 def run(home: LocalHome, *, as_json: bool) -> None:
@@ -19,7 +20,8 @@ def run(home: LocalHome, *, as_json: bool) -> None:
     else:
         alive = {process.unit for process in running}
         rows = [(*_place(process.unit), str(process.pid), _state(table, process)) for process in running]
-        rows += [(*_place(unit), "", "stopped") for unit in services_of(config) if unit not in alive]
+        expected: list[Unit] = [*services_of(config), *(() if read_external(home) else (NATS, POSTGRES))]
+        rows += [(*_place(unit), "", "stopped") for unit in expected if unit not in alive]
         print(f"Home: {home.path}\nNATS: {config.nats_url}\n")
         _print_table([("SERVER", "SERVICE", "NODE", "PID", "STATE"), *sorted(rows)])
 

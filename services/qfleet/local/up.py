@@ -14,9 +14,9 @@ import msgspec
 from msgspec.structs import replace
 
 from qfleet.local import nats_server, postgres
+from qfleet.local.bundled import DEFAULT_FLEET
 from qfleet.local.down import stop_services
 from qfleet.local.errors import LocalError
-from qfleet.local.examples import DEFAULT_FLEET
 from qfleet.local.external import read_external
 from qfleet.local.files import PUBLIC_FILE, write_file
 from qfleet.local.fleet_file import Plan, read_plan
