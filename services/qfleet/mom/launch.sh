@@ -33,7 +33,8 @@ begin() {
     exec >&4 2>&5 4>&- 5>&-
     unset OLDPWD delivered
     export PWD
-    # Reached only if the final exec fails.
+    # Reached only if the final exec fails, and in bash only with this option.
+    [ -z "$BASH_VERSION" ] || shopt -s execfail
     trap 'exit 254' EXIT
 }
 

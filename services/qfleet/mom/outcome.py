@@ -36,4 +36,5 @@ def result_of(history: History, launched: Launched, now: float) -> Result:
 
 
 def walltime_message(used: float, limit: int) -> str:
-    return f"=>> PBS: job killed: walltime {max(round(used), limit)} exceeded limit {limit}"
+    """Counts the second that had begun, so that the time used reads as more than the limit."""
+    return f"=>> PBS: job killed: walltime {max(int(used), limit) + 1} exceeded limit {limit}"
