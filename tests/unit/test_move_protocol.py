@@ -28,6 +28,7 @@ class Site:
         self.jobs = [self.servers["east"].submit() for _ in range(3)] + [self.servers["west"].submit()]
         self.sent = []
         self.accepted = set()
+        self.refusals = set()
         self.starts = []
 
     def shake(self, steps):
@@ -70,7 +71,9 @@ class Site:
                 verdict = destination.decide(arrivals.arrive, message, NOW)
             else:
                 verdict = destination.decide(arrivals.cancel, message)
-            if not isinstance(verdict.outcome, Error):
+            if isinstance(verdict.outcome, Error):
+                self.refusals.add(verdict.outcome.code)
+            else:
                 self.accepted.add((verdict.move.job, verdict.move.hop))
             self.sent.append(verdict)
 
@@ -121,6 +124,7 @@ def test_every_job_runs_once_and_its_origin_learns_the_result(seed):
     site.heal()
     site.check()
     assert sorted(site.starts) == sorted(site.jobs)
+    assert site.refusals <= {GAVE_UP.code, Code.RESCUNAV, Code.BADSTATE}
     for job in site.jobs:
         assert site.servers[job.partition(".")[2]].job(job).result == Result(exit_status=0)
 

@@ -43,7 +43,8 @@ def _raise_floor(state: State, source: str, floor: int) -> int:
 def _accept(state: State, offer: Offer, now: float) -> Accepted:
     job, guest = offer.job, offer.job.origin != state.name
     known = state.jobs.get(job.id)
-    if known and (known.job.uid != job.uid or known.job.hop >= job.hop):
+    # Equal progress is no clash: an origin may have had a report of this very departure.
+    if known and (known.job.uid != job.uid or known.job.progress > job.progress):
         raise QfleetError(Code.JOBEXIST, job.id)
     if not known and not guest:
         raise QfleetError(Code.UNKJOBID, f"its origin has no unfinished job {job.id}")

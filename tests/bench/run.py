@@ -1,0 +1,156 @@
+"""Measures a real two-server fleet against qfleet's targets. Exits non-zero if one is missed."""
+
+import asyncio
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+import psutil
+
+from qfleet.client import Client
+from qfleet.local.programs import launcher_command
+from qfleet.testing.throwaway import throwaway_fleet
+
+FLEET = """
+[servers.east]
+site = "lab"
+nodes = { e1 = { ncpus = 16 } }
+
+[servers.west]
+site = "lab"
+nodes = { w1 = { ncpus = 16 } }
+"""
+QUIET = ["-o", "/dev/null", "-e", "/dev/null"]
+ROUNDS = 5
+IDLE_SECONDS = 30
+
+
+class Figure(NamedTuple):
+    what: str
+    samples: list[float]
+    unit: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def met(self):
+        median = statistics.median(self.samples)
+        return (self.at_least or 0) <= median <= (self.at_most or median)
+
+    def __str__(self):
+        def shown(value):
+            return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+        value = f"{shown(statistics.median(self.samples))}{self.unit}"
+        spread = f"{shown(min(self.samples))} to {shown(max(self.samples))}" if self.samples[1:] else ""
+        target = f"<= {self.at_most}" if self.at_most else f">= {self.at_least}" if self.at_least else ""
+        return f"{self.what:<52}{value:>10}  {spread:<18}{target:<9}{'' if self.met else 'MISSED'}".rstrip()
+
+
+def timed(action, *arguments, **options):
+    began = time.perf_counter()
+    action(*arguments, **options)
+    return time.perf_counter() - began
+
+
+def warm_up(fleet):
+    def once():
+        fleet.down()
+        return timed(fleet.up)
+
+    yield Figure("Warm `qfleet up`, two servers", [once() for _ in range(ROUNDS)], " s", at_most=15)
+
+
+def idle(fleet):
+    listed = json.loads(fleet.run("status", "--json").stdout)["processes"]
+    services = [
+        psutil.Process(entry["pid"]) for entry in listed if entry["service"] not in ("nats", "postgres")
+    ]
+    for service in services:
+        service.cpu_percent()
+    time.sleep(IDLE_SECONDS)
+    yield Figure("Idle cpu, busiest service", [max(s.cpu_percent() for s in services)], "%", at_most=1)
+    yield Figure(
+        "Idle memory (RSS), largest service",
+        [max(s.memory_info().rss for s in services) / 1e6],
+        " MB",
+        at_most=80,
+    )
+
+
+def command(fleet):
+    """Interleaved, so that both suffer the same noise."""
+    script = fleet.work_directory / "job.sh"
+    script.write_text("#!/bin/sh\n#PBS -l select=1:ncpus=1\ntrue\n")
+    options = {
+        "env": os.environ | {"QFLEET_HOME": str(fleet.home)},
+        "check": True,
+        "stdout": subprocess.DEVNULL,
+    }
+    commands = [sys.executable, "-c", "pass"], [*launcher_command(), "qsub", "-h", script]
+    pairs = [[timed(subprocess.run, argv, **options) * 1000 for argv in commands] for _ in range(100)]
+    bare, qsub = zip(*pairs, strict=True)
+    yield Figure("`python -c pass`", bare, " ms")
+    yield Figure("`qfleet qsub`", qsub, " ms")
+    yield Figure(
+        "`qfleet qsub` over `python -c pass`",
+        [statistics.median(qsub) / statistics.median(bare)],
+        "x",
+        at_most=2,
+    )
+
+
+def submits(fleet):
+    """Queued jobs that no node can hold, so the scheduler follows and weighs each without starting it."""
+
+    async def rate(count=5120, in_flight=128):
+        async def lane(client, numbers):
+            return [
+                await client.submit(f"#!/bin/sh\necho {number}\n", ["-l", "ncpus=64"]) for number in numbers
+            ]
+
+        async with Client.connect(fleet.home) as client:
+            began = time.perf_counter()
+            lanes = await asyncio.gather(
+                *(lane(client, range(first, count, in_flight)) for first in range(in_flight))
+            )
+            return len({job for jobs in lanes for job in jobs}) / (time.perf_counter() - began)
+
+    rates = [asyncio.run(rate()) for _ in range(ROUNDS)]
+    yield Figure("Durable submits through the client, 128 in flight", rates, "/s", at_least=2000)
+
+
+def jobs_run(fleet):
+    async def rate(count=500):
+        async with Client.connect(fleet.home) as client:
+            began = time.time()
+            ids = await asyncio.gather(*(client.submit("#!/bin/sh\ntrue\n", QUIET) for _ in range(count)))
+            jobs = [await client.wait(job) for job in reversed(ids)]
+        assert {job.result.exit_status for job in jobs} == {0}
+        return count / (max(job.modified for job in jobs) - began)
+
+    yield Figure(
+        "Jobs submitted, run and finished on 32 cpus", [asyncio.run(rate()) for _ in range(ROUNDS)], "/s"
+    )
+
+
+def main():
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    print(f"{'':<52}{'median':>10}  {'range':<18}target")
+    figures = []
+    with throwaway_fleet(FLEET, in_containers=False) as fleet:
+        for measure in (warm_up, idle, command, jobs_run, submits):
+            if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                for figure in measure(fleet):
+                    print(figure, flush=True)
+                    figures.append(figure)
+    return 0 if all(figure.met for figure in figures) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
