@@ -139,18 +139,24 @@ def _server(name: str, fields: object) -> ServerPlan:
 
 def _node(name: str, fields: object, parent: str) -> NodePlan:
     table = _Table(fields, _join(parent, name), "ncpus", "mem", "ngpus", "create")
-    mem = table.get("mem", str, None)
-    try:
-        size = None if mem is None else parse_size(mem)
-    except QfleetError as error:
-        raise LocalError(f"{table.path_of('mem')}: {error.detail}") from None
     return NodePlan(
         name=check_name(name, parent, NODE_NAME_PATTERN),
         ncpus=table.get("ncpus", Count, None),
-        mem=size,
+        mem=_size(table.get("mem", Any, None), table.path_of("mem")),
         ngpus=table.get("ngpus", Count, None),
         create=table.get("create", bool, True),
     )
+
+
+def _size(written: object, where: str) -> int | None:
+    if written is None:
+        return None
+    if not isinstance(written, str):
+        raise LocalError(f'{where}: expected a size in quotes, such as "4gb"; got {_shown(written)}')
+    try:
+        return parse_size(written)
+    except QfleetError as error:
+        raise LocalError(f"{where}: {error.detail}") from None
 
 
 def _check_whole(plan: Plan) -> None:

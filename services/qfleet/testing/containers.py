@@ -45,21 +45,14 @@ def running_containers(home: LocalHome) -> Iterator[dict[str, Any]]:
     write_ledger(home, Ledger(nats_port=nats_port, postgres_port=postgres_port))
     nats_server.write_config(home, {})
 
-    # Fixed ports survive a container's restart. The engine takes an address with each, to stay on loopback.
-    def on_loopback(port: int) -> Any:
-        return LOOPBACK, port
-
     bus = (
         DockerContainer(NATS_IMAGE, working_dir="/tmp")
         .with_command(f"--config /etc/qfleet/{nats_server.config_file(home).name}")
         .with_volume_mapping(home.nats, "/etc/qfleet", "ro,z")
-        .with_bind_ports(4222, on_loopback(nats_port))
     )
-    database = (
-        DockerContainer(POSTGRES_IMAGE)
-        .with_env("POSTGRES_PASSWORD", postgres.admin_password(home))
-        .with_bind_ports(5432, on_loopback(postgres_port))
-    )
+    database = DockerContainer(POSTGRES_IMAGE).with_env("POSTGRES_PASSWORD", postgres.admin_password(home))
+    _publish(bus, 4222, nats_port)
+    _publish(database, 5432, postgres_port)
     with bus, database:
         handles = {
             NATS.service: bus.get_wrapped_container(),
@@ -69,3 +62,8 @@ def running_containers(home: LocalHome) -> Iterator[dict[str, Any]]:
             home, External(reload_nats=(sys.executable, "-c", _SEND_SIGHUP, handles[NATS.service].id))
         )
         yield handles
+
+
+def _publish(container: Any, inner_port: int, port: int) -> None:
+    """A fixed port survives a restart. `with_bind_ports` would open it on every interface."""
+    container.ports[f"{inner_port}/tcp"] = LOOPBACK, port

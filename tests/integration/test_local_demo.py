@@ -1,0 +1,72 @@
+"""The demo, from the checkout and from a built wheel."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from qfleet.local.programs import launcher_command
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture
+def place(tmp_path):
+    """Options for `subprocess`. Afterwards, nothing may be left of the demo's fleet."""
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
+    yield {"cwd": tmp_path, "env": {**os.environ, "TMPDIR": str(temporary)}, "text": True}
+    assert not list(temporary.iterdir())
+    homes = [
+        (process.info["environ"] or {}).get("QFLEET_HOME", "") for process in psutil.process_iter(["environ"])
+    ]
+    assert not [home for home in homes if home.startswith(str(temporary))]
+
+
+def test_given_scripts_run_and_one_that_cannot_is_reported(place, tmp_path):
+    (tmp_path / "wide job.sh").write_text('#PBS -l select=1:ncpus=5\necho "on $NCPUS cpus"; exit 4\n')
+    (tmp_path / "held.sh").write_text("#PBS -h\ntrue\n")
+    done = subprocess.run(
+        [*launcher_command(), "demo", "wide job.sh", "held.sh"], capture_output=True, **place
+    )
+    assert "ran on e1 at east: exit status 4" in done.stdout
+    assert "stdout | on 5 cpus" in done.stdout
+    assert "2000.east (held.sh) did not run: it is held" in done.stdout
+    assert done.returncode == 1
+    assert {path.name for path in tmp_path.iterdir()} == {"wide job.sh", "held.sh", "temporary"}
+
+
+def test_a_bad_script_is_refused_before_anything_starts(place, tmp_path):
+    (tmp_path / "bad.sh").write_text("#!/bin/sh\n#PBS -l walltime=soon\ntrue\n")
+    done = subprocess.run([*launcher_command(), "demo", "bad.sh"], capture_output=True, **place)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert re.search(r"bad\.sh.*line 2", done.stderr)
+
+
+def test_an_interrupted_demo_cleans_up(place, tmp_path):
+    (tmp_path / "long.sh").write_text("sleep 600\n")
+    with subprocess.Popen([*launcher_command(), "demo", "long.sh"], stdout=subprocess.PIPE, **place) as demo:
+        assert any("runs on e1" in line for line in demo.stdout)
+        demo.send_signal(signal.SIGTERM)
+        assert demo.wait() == 130
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_built_wheel_runs_the_demo_outside_the_checkout(place, tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT], check=True)
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    constraints = ROOT / "deploy" / "constraints.txt"
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "--constraint", constraints, wheel], check=True)
+
+    said = subprocess.check_output([tmp_path / "venv/bin/qfleet", "demo"], **place)
+    assert "5 of 5 ran" in said
+    assert "moved from east to west and ran on w1" in said
+    assert "stdout | There are 9592 primes" in said
+    assert re.search(r"\(fails\) .*: exit status 3\n +stderr \| this job fails on purpose", said)
