@@ -168,6 +168,7 @@ def test_nodes_gives_a_server_s_cache(lab):
         ("qdel -W suppress_email=1 1000", 2, "qdel: option -W suppress_email=1 is not supported"),
         ("qrun", 1, "qrun: name at least one job"),
         ("qrun 999999000.east", 2, "qrun: Unknown Job Id 999999000.east\n"),
+        ("qrun --extend on_sever=west 999999000", 2, "qrun: warning: the extend keyword 'on_sever' has no"),
         ("qmove workq@nohost 1000", 160, "qmove: Access from host not allowed, or unknown host"),
         ("pbsnodes nosuch", 1, "Node: nosuch,  Error: Unknown node"),
         ("pbsnodes -o nosuch", 1, "Error marking node nosuch - Unknown node"),

@@ -9,7 +9,7 @@ from qfleet.pbs.output_paths import output_paths
 from qfleet.pbs.place import format_place
 from qfleet.pbs.select import format_select
 from qfleet.pbs.sizes import format_size
-from qfleet_schemas.jobs import Exit, Job, JobState, Result
+from qfleet_schemas.jobs import Exit, Job, JobState, Result, Run
 
 STATE_LETTERS = {
     JobState.QUEUED: "Q",
@@ -74,17 +74,16 @@ def seconds_run(job: Job, now: float) -> float | None:
 
 
 def job_comment(job: Job, reason: str | None) -> str | None:
-    if job.run:
-        started = time.strftime("%a %b %d at %H:%M", time.localtime(job.run.started))
-        story = f"Job run at {started} on {format_exec_vnode(job.run.slots)}"
-    elif job.result:
-        story = "Job never ran"
-    else:
-        return reason
     if job.result is None:
-        return story
-    story = f"{story} and {_ending(job, job.result)}"
+        return _start(job.run) if job.run else reason
+    ending = _ending(job, job.result)
+    story = f"{_start(job.run)} and {ending}" if job.run else f"Job {ending} before it ran"
     return f"{story}: {job.result.note}" if job.result.note else story
+
+
+def _start(run: Run) -> str:
+    started = time.strftime("%a %b %d at %H:%M", time.localtime(run.started))
+    return f"Job run at {started} on {format_exec_vnode(run.slots)}"
 
 
 def _ending(job: Job, result: Result) -> str:

@@ -2,10 +2,12 @@
 
 from functools import partial
 
-from qfleet.frontend.failures import UsageError, one_status_for_refusals
+from qfleet.frontend.failures import CommandFailed, UsageError, one_status_for_refusals
 from qfleet.frontend.invocation import Invocation
 from qfleet.frontend.job_control import act_on_jobs
 from qfleet.frontend.options import Options, parse_options
+from qfleet.pbs.extend import parse_extend
+from qfleet_schemas.errors import QfleetError
 
 HELP = """
 usage: qrun [-a] [-H VNODES] [--extend KEY=VALUE,...] JOB...
@@ -25,11 +27,16 @@ _BAD_USAGE, _REFUSED = 1, 2
 
 async def run(invocation: Invocation) -> int:
     options = _read_options(invocation)
+    extend = ",".join(options.all("--extend"))
+    try:
+        keywords = parse_extend(extend)
+    except QfleetError as error:
+        raise CommandFailed(str(error), _REFUSED) from None
+    for keyword in keywords:
+        if keyword != "on_server":
+            await invocation.complain(f"warning: the extend keyword '{keyword}' has no effect")
     start = partial(
-        invocation.session.run,
-        exec_vnode=options.get("-H") or "",
-        extend=",".join(options.all("--extend")),
-        wait="-a" not in options,
+        invocation.session.run, exec_vnode=options.get("-H") or "", extend=extend, wait="-a" not in options
     )
     return one_status_for_refusals(await act_on_jobs(invocation, options.operands, start), _REFUSED)
 
