@@ -138,4 +138,4 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _section(title: str, entries: dict[str, str]) -> str:
-    return f"{title}:\n" + "".join(f"    {name:11} {summary}\n" for name, summary in entries.items()) + "\n"
+    return f"{title}:\n" + "".join(f"    {name:8}  {summary}\n" for name, summary in entries.items()) + "\n"

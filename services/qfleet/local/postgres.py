@@ -31,6 +31,7 @@ from qfleet_schemas.settings import ServerInfo
 ADMIN = "postgres"
 
 _SECONDS_TO_ANSWER = 120
+_SECONDS_PER_ATTEMPT = 5  # a container's port may accept a connection before anything is behind it
 _SETTINGS = {
     "listen_addresses": LOOPBACK,
     "unix_socket_directories": "",
@@ -89,7 +90,7 @@ async def _connect(url: str, table: ProcessTable, process: Process | None) -> "a
         async with asyncio.timeout(_SECONDS_TO_ANSWER):
             while not process or process.is_alive():
                 with suppress(OSError, asyncpg.CannotConnectNowError, asyncpg.PostgresConnectionError):
-                    return await asyncpg.connect(url)
+                    return await asyncpg.connect(url, timeout=_SECONDS_PER_ATTEMPT)
                 await asyncio.sleep(POLL_SECONDS)
     except TimeoutError:
         raise table.failure(POSTGRES, "does not answer") from None
