@@ -108,6 +108,7 @@ MOVE_LIST = _call("move.list", _BATCH, moves.ListMoves, moves.OpenMoves, _MOVER)
 
 BLOB_PUT = _call("blob.put", _BATCH, blobs.PutPieces, Done, *_OWNERS, _MOVER)
 BLOB_GET = _call("blob.get", _BATCH, blobs.GetPieces, blobs.PiecePage, _MOVER, _MOM)
+SHARE_GET = _call("share.get", _BATCH, runs.GetShare, runs.Share, _MOM)
 RUN_SYNC = _call("run.sync", _BATCH, runs.SyncRuns, runs.RunOrders, _MOM)
 
 SERVER_PING = _call("server.ping", _BATCH, settings.Ping, Done, _MOVER)
@@ -117,6 +118,7 @@ QUEUE_MANAGE = _call("queue.manage", _BATCH, settings.Manage, Done, _FRONTEND)
 
 NODE_MANAGE = _call("node.manage", _REGISTRY, settings.Manage, Done, _FRONTEND)
 NODE_LIST = _call("node.list", _REGISTRY, nodes.ListNodes, nodes.NodePage, *_READERS, _MOVER, fleet_wide=True)
+NODE_LOCATE = _call("node.locate", _REGISTRY, nodes.LocateNodes, nodes.NodeOwners, _MOVER)
 NODE_REPORT = _call("node.report", _REGISTRY, nodes.ReportNode, Done, _MOM)
 NODE_CLOSE = _call("node.close", _BATCH, nodes.CloseNode, nodes.NodeClosed, _REGISTRY)
 LOAD_LIST = _call("load.list", _BATCH, nodes.ListLoads, nodes.LoadPage, *_READERS)
@@ -128,3 +130,6 @@ SETTINGS_FEED = _feed("settings", _BATCH, settings.Settings, _SCHEDULER, _REGIST
 
 SCALE_OPERATIONS = ("nodes.add", "nodes.delete")
 """The subjects that `Right.SCALE` lets a key publish."""
+
+import qfleet_schemas.handover_endpoints  # noqa: E402
+import qfleet_schemas.task_endpoints  # noqa: E402, F401

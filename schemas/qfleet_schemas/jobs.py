@@ -120,9 +120,15 @@ class JobSpec(Record, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Slot(Record, frozen=True, kw_only=True, omit_defaults=True):
-    """One chunk, placed on a node."""
+    """One chunk, placed on a vnode.
+
+    `host` is given for a vnode that is not its host's natural one, and `server` for one that does not
+    belong to the server that holds the job.
+    """
 
     node: NodeName
+    host: NodeName | None = None
+    server: Name | None = None
     ncpus: Count = 0
     mem: Size = 0
     ngpus: Count = 0
@@ -130,6 +136,10 @@ class Slot(Record, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def amounts(self) -> Amounts:
         return Amounts(ncpus=self.ncpus, mem=self.mem, ngpus=self.ngpus)
+
+    @property
+    def mom(self) -> str:
+        return self.host or self.node
 
 
 Slots = Annotated[tuple[Slot, ...], Meta(min_length=1, max_length=MAX_CHUNKS)]
@@ -162,7 +172,7 @@ class Exit(IntEnum):
 
 
 class Run(Record, frozen=True, kw_only=True):
-    """One start of a job. The first slot's node, the mother superior, runs the script."""
+    """One start of a job. The first slot's host, the mother superior, runs the script."""
 
     number: Serial
     slots: Slots
@@ -183,7 +193,8 @@ class Result(Record, frozen=True, kw_only=True):
 class Job(Record, frozen=True, kw_only=True, omit_defaults=True):
     """A job as anyone in its site may see it. `server` holds it now; its id names its origin.
 
-    Of two copies, the one with the higher (hop, version) is the later.
+    Of two copies, the one with the higher (hop, version) is the later. A job that has been renamed keeps
+    the output files of its `submit_name`.
     """
 
     id: JobId
@@ -198,6 +209,7 @@ class Job(Record, frozen=True, kw_only=True, omit_defaults=True):
     version: Serial
     created: Timestamp
     modified: Timestamp
+    submit_name: JobName | None = None
     held: bool = False
     run_count: Serial = 0
     run: Run | None = None
@@ -210,7 +222,7 @@ class Job(Record, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def mother_superior(self) -> str | None:
-        return self.run.slots[0].node if self.run else None
+        return self.run.slots[0].mom if self.run else None
 
     @property
     def progress(self) -> tuple[int, int]:

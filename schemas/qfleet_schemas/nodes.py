@@ -4,12 +4,25 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from qfleet_schemas.fields import Count, JobId, Name, NodeName, Serial, Size, Text, Timestamp, Uid
+from qfleet_schemas.fields import (
+    MAX_CHUNKS,
+    MAX_SERVERS,
+    Count,
+    JobId,
+    Name,
+    NodeName,
+    Serial,
+    Size,
+    Text,
+    Timestamp,
+    Uid,
+)
 from qfleet_schemas.jobs import Amounts
 from qfleet_schemas.message import Message, Record
 from qfleet_schemas.runs import MAX_RUNS_PER_NODE
 
 MAX_NODES_PER_PAGE = 1000
+MAX_VNODES_PER_HOST = 256
 
 
 class Hardware(Record, frozen=True, kw_only=True):
@@ -23,6 +36,15 @@ class Hardware(Record, frozen=True, kw_only=True):
     version: Text = ""
 
 
+class Vnode(Record, frozen=True, kw_only=True):
+    """A further vnode of a host. Its amounts are its own, beside those of the natural vnode."""
+
+    name: NodeName
+    ncpus: Count = 0
+    mem: Size = 0
+    ngpus: Count = 0
+
+
 class Overrides(Record, frozen=True, kw_only=True, omit_defaults=True):
     """Amounts that a manager has set, which win over the mom's."""
 
@@ -34,10 +56,12 @@ class Overrides(Record, frozen=True, kw_only=True, omit_defaults=True):
 class Node(Record, frozen=True, kw_only=True):
     """A node as its owner, `server`, records it. `hardware` is missing until its mom first reports.
 
-    Closing a node holds for one `epoch`, so opening it again is a step to the next.
+    A further vnode names its `host`, and shares that natural vnode's `uid` and `epoch`. Closing a node
+    holds for one epoch, so opening it again, or handing it over, is a step to the next.
     """
 
     name: NodeName
+    host: NodeName | None = None
     site: Name
     server: Name
     uid: Uid
@@ -50,6 +74,10 @@ class Node(Record, frozen=True, kw_only=True):
     closing: bool = False
     down_reason: Text | None = None
     changed: Timestamp
+
+    @property
+    def mom(self) -> str:
+        return self.host or self.name
 
     @property
     def available(self) -> Amounts:
@@ -101,11 +129,26 @@ class ReportNode(Message, frozen=True, kw_only=True):
     """A mom's heartbeat. With `stopping`, its node is marked down at once."""
 
     hardware: Hardware
+    vnodes: Annotated[tuple[Vnode, ...], Meta(max_length=MAX_VNODES_PER_HOST)] = ()
     stopping: bool = False
 
 
+class LocateNodes(Message, frozen=True, kw_only=True):
+    """Asks who owns these nodes of the site. On a miss, or with `refresh`, the registry asks its peers."""
+
+    names: Annotated[tuple[NodeName, ...], Meta(max_length=MAX_CHUNKS)]
+    refresh: bool = False
+
+
+class NodeOwners(Message, frozen=True, kw_only=True):
+    """Leaves out the names that nobody owns. `silent` are the peers that were asked and did not answer."""
+
+    owners: Annotated[dict[NodeName, Name], Meta(max_length=MAX_CHUNKS)]
+    silent: Annotated[tuple[Name, ...], Meta(max_length=MAX_SERVERS)] = ()
+
+
 class CloseNode(Message, frozen=True, kw_only=True):
-    """Has the batch server refuse all later allocations on this epoch of a node."""
+    """Has the batch server refuse all later allocations on this epoch of a vnode, or of a whole host."""
 
     name: NodeName
     uid: Uid
@@ -113,7 +156,7 @@ class CloseNode(Message, frozen=True, kw_only=True):
 
 
 class NodeClosed(Message, frozen=True, kw_only=True):
-    """`jobs` is how many still run on it."""
+    """`jobs` is how many still hold a part of it, other servers' jobs included."""
 
     jobs: Serial
 
@@ -122,11 +165,16 @@ class NodeLoad(Record, frozen=True, kw_only=True):
     """A batch server's account of one node. Only an `open` node takes new jobs."""
 
     name: NodeName
+    host: NodeName | None = None
     open: bool
     available: Amounts
     assigned: Amounts = Amounts()
     jobs: Serial = 0
     exclusive: bool = False
+
+    @property
+    def mom(self) -> str:
+        return self.host or self.name
 
     @property
     def free(self) -> Amounts:

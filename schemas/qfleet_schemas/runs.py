@@ -10,7 +10,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from qfleet_schemas.blobs import JobFiles
-from qfleet_schemas.fields import JobId, Serial, Uid
+from qfleet_schemas.fields import JobId, NodeName, Serial, Uid, UserName
 from qfleet_schemas.jobs import Job, Result
 from qfleet_schemas.message import Message, Record
 
@@ -67,6 +67,19 @@ class RunOrders(Message, frozen=True, kw_only=True):
     stop: RunIds = ()
     forget: RunIds = ()
     more: bool = False
+
+
+class GetShare(Message, frozen=True, kw_only=True):
+    """A mom asks whether a run has a chunk on its host. If not, or no longer, the answer is PBSE_UNKJOBID."""
+
+    run: RunId
+
+
+class Share(Message, frozen=True, kw_only=True):
+    """It has, so its `mother_superior` may start tasks there as `owner`. The mom is woken when that ends."""
+
+    owner: UserName
+    mother_superior: NodeName
 
 
 class Wake(Message, frozen=True):

@@ -13,6 +13,7 @@ from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.fields import Count, Name, NodeName, Size, UserName
 from qfleet_schemas.identity import Sender
 from qfleet_schemas.message import Record
+from qfleet_schemas.nodes import Vnode
 from qfleet_schemas.settings import ServerInfo
 
 
@@ -24,6 +25,7 @@ class MomConfig(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ncpus: Count | None = None
     mem: Size | None = None
     ngpus: Count | None = None
+    vnodes: tuple[Vnode, ...] = ()
 
 
 class FleetConfig(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -20,6 +20,11 @@ def stream_name(server: str) -> str:
     return f"qfleet-run-{server.encode().hex()}"
 
 
+def audience_of(service: Sender) -> str:
+    """Whose calls a service hears. A node's name is unique only in its site, unlike a server's."""
+    return subjects.any_sender_of(service.site) if service.role is Role.MOM else subjects.ANY_SENDER
+
+
 def permissions_of(sender: Sender, rights: Collection[Right] = ()) -> Permissions:
     """`rights` are for an outside program; a service's follow from its role."""
     standing: set[Role | Right] = {sender.role} if sender.role else set(rights)
@@ -33,9 +38,10 @@ def permissions_of(sender: Sender, rights: Collection[Right] = ()) -> Permission
             if endpoint.queued and sender.role is None:
                 publish.append(f"{own}.send.*.{endpoint.operation}")
         if endpoint.service is sender.role:
-            subscribe.append(subjects.call(subjects.ANY_SENDER, sender.place, endpoint.operation))
+            subscribe.append(subjects.call(audience_of(sender), sender.place, endpoint.operation))
     if any(endpoint.service is sender.role for endpoint in ENDPOINTS):
-        publish.append(f"{subjects.INBOX_ROOT}.>")
+        within = f".{subjects.to_token(sender.site)}" if sender.role is Role.MOM else ""
+        publish.append(f"{subjects.INBOX_ROOT}{within}.>")
 
     for feed in FEEDS:
         if feed.changes.service is sender.role:

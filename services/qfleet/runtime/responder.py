@@ -13,6 +13,7 @@ from typing import Any, Self
 from qfleet.runtime.bus import Bus
 from qfleet.runtime.connection import Delivery
 from qfleet.runtime.logs import Log
+from qfleet.runtime.permissions import audience_of
 from qfleet_schemas import codec, subjects
 from qfleet_schemas.endpoints import Endpoint, Reply, Request
 from qfleet_schemas.errors import Code, Error, QfleetError
@@ -50,7 +51,7 @@ class Responder:
             task.cancel()
 
     async def serve(self, endpoint: Endpoint[Request, Reply], handler: Handler[Request, Reply]) -> None:
-        subject = subjects.call(subjects.ANY_SENDER, self._server, endpoint.operation)
+        subject = subjects.call(audience_of(self._bus.sender), self._server, endpoint.operation)
         receiver = partial(self._receive, endpoint, handler)
         await self._subscriptions.enter_async_context(
             self._bus.listening(subject, receiver, queue=endpoint.service)
