@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from qfleet.testing.throwaway import throwaway_fleet
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -42,3 +44,14 @@ def open_dir():
     with tempfile.TemporaryDirectory(prefix="qfleet-test-") as path:
         os.chmod(path, 0o1777)
         yield Path(path)
+
+
+@pytest.fixture(scope="session")
+def trio():
+    """Three servers of one site, shared by all tests: east has e1, west w1 and north n1, of 2 cpus each."""
+    servers = (
+        f'[servers.{name}]\nsite = "lab"\nnodes.{name[0]}1 = {{ ncpus = 2, mem = "4gb" }}\n'
+        for name in ("east", "west", "north")
+    )
+    with throwaway_fleet("".join(servers), in_containers=False) as fleet:
+        yield fleet
