@@ -24,6 +24,11 @@ def take_update(state: State, source: ServerInfo, update: Update[Node]) -> None:
     state.sources.put(Source(server=source.name, cursor=update.cursor))
 
 
+def owners_of(state: State, names: Collection[str]) -> dict[str, str]:
+    claims = {name: state.claims_on(state.server.site, name) for name in names}
+    return {name: nodes[0].server for name, nodes in claims.items() if nodes}
+
+
 def list_nodes(state: State, request: ListNodes, live_servers: Collection[str]) -> NodePage:
     def key(node: Node) -> tuple[str, str]:
         return node.server, node.name

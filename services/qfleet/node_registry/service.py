@@ -23,7 +23,7 @@ from qfleet_schemas import endpoints
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.identity import Sender
 from qfleet_schemas.message import Done
-from qfleet_schemas.nodes import CloseNode, ListNodes, Node, NodePage, ReportNode
+from qfleet_schemas.nodes import CloseNode, ListNodes, LocateNodes, Node, NodeOwners, NodePage, ReportNode
 from qfleet_schemas.settings import Manage, ServerInfo, Settings
 
 log = Log(__name__)
@@ -64,6 +64,7 @@ class _Registry:
             await responder.serve(endpoints.NODE_MANAGE, self._manage)
             await responder.serve(endpoints.NODE_REPORT, self._take_report)
             await responder.serve(endpoints.NODE_LIST, self._list)
+            await responder.serve(endpoints.NODE_LOCATE, self._locate)
             await self._bus.flush()
             for node in [node for node in self._state.nodes.values() if node.down_reason]:
                 await self._bus.wake(node.name)
@@ -142,6 +143,18 @@ class _Registry:
     async def _list(self, _: Sender, request: ListNodes) -> NodePage:
         live = {self._context.server.name, *(name for name, peer in self._peers.items() if peer.live)}
         return await self._writer.decide(partial(cache.list_nodes, self._state, request, live))
+
+    async def _locate(self, _: Sender, request: LocateNodes) -> NodeOwners:
+        look_up = partial(cache.owners_of, self._state, request.names)
+        if not request.refresh and len(owners := await self._writer.decide(look_up)) == len({*request.names}):
+            return NodeOwners(owners=owners)
+        server = self._context.server
+        siblings = [
+            peer.name for peer in self._context.config.directory.of_site(server.site) if peer != server
+        ]
+        answered = await asyncio.gather(*(self._peers[name].refresh(1.5) for name in siblings))
+        silent = tuple(name for name, heard in zip(siblings, answered, strict=True) if not heard)
+        return NodeOwners(owners=await self._writer.decide(look_up), silent=silent)
 
     async def _call_the_roll(self) -> None:
         while True:

@@ -1,8 +1,10 @@
 """Feeds on the bus: a publisher for the writer, and a follower for everybody else."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic
 
 from qfleet.runtime.bus import FOREVER, Bus
@@ -82,28 +84,50 @@ class Follower(Generic[Row]):
         self._on_return = on_return
         self._reader: FeedReader[Row] = FeedReader(cursor)
         self._gap = asyncio.Event()
-        self._heard = -_SILENCE_SECONDS
+        self._heard = -math.inf
+        self._asking: set[asyncio.Event] = set()
+
+    @property
+    def silent_for(self) -> float:
+        """Seconds since the source was last heard, and infinity if it never was."""
+        return time.monotonic() - self._heard
 
     @property
     def live(self) -> bool:
-        return time.monotonic() - self._heard < _SILENCE_SECONDS
+        return self.silent_for < _SILENCE_SECONDS
+
+    async def refresh(self, seconds: float) -> bool:
+        """Whether, within `seconds`, `apply` has had all that the source committed before this call."""
+        caught_up = asyncio.Event()
+        self._asking.add(caught_up)
+        self._gap.set()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(caught_up.wait(), seconds)
+        self._asking.discard(caught_up)
+        return caught_up.is_set()
 
     async def run(self) -> None:
         writer = Sender.service(self._source.site, self._feed.changes.service, self._source.name)
         async with self._bus.listening(subjects.feed(subjects.prefix(writer), self._feed.noun), self._hear):
             while True:
                 self._gap.clear()
-                await (self._catch_up() if self._reader.behind else self._gap.wait())
+                await (self._catch_up() if self._reader.behind or self._asking else self._gap.wait())
 
     async def _catch_up(self) -> None:
+        asking = set(self._asking)  # the reply may be too old for whoever asks later
         try:
             page = await self._bus.call(
                 self._feed.changes, self._source.name, self._reader.request(), FOREVER
             )
         except QfleetError as error:  # the next heartbeat has us try again
             log.warning("feed_refused", feed=self._feed.noun, source=self._source.name, error=str(error))
-        else:
-            self._take(self._reader.take_reply(page))
+            self._asking -= asking
+            return
+        self._take(self._reader.take_reply(page))
+        if not self._reader.behind:
+            self._asking -= asking
+            for caught_up in asking:
+                caught_up.set()
 
     def _hear(self, delivery: Delivery) -> None:
         page = codec.decode(delivery.payload, self._feed.changes.reply)
