@@ -71,14 +71,14 @@ def cookie_entry(cookie: str) -> bytes:
 
 
 def node_file(job: Job) -> bytes:
-    """A line for each MPI process: each chunk's node, `mpiprocs` times."""
+    """A line for each MPI process: each chunk's host, `mpiprocs` times."""
     slots = _slots(job)
     asked = (1 if chunk.mpiprocs is None else chunk.mpiprocs for chunk in job.spec.each_chunk())
     # `qrun -H` may give a job more slots than it asked for.
     ranks = list(zip(slots, chain(asked, repeat(1)), strict=False))
     if (lines := sum(count for _, count in ranks)) > MAX_NODE_FILE_LINES:
         raise CannotStart(f"the job has {lines} mpiprocs in all; the limit is {MAX_NODE_FILE_LINES}")
-    return b"".join(f"{slot.node}\n".encode() * count for slot, count in ranks)
+    return b"".join(f"{slot.mom}\n".encode() * count for slot, count in ranks)
 
 
 def _slots(job: Job) -> Sequence[Slot]:

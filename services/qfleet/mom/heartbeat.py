@@ -1,13 +1,16 @@
-"""Tells the node registry what this node offers, and that its mom is alive."""
+"""Tells the node registry what this node offers, and that its mom is alive. Follows a handover."""
 
 import asyncio
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
 from qfleet import __version__
+from qfleet.mom.owner import Owner
 from qfleet.mom.waiting import wait_for_any
 from qfleet.runtime.bus import BRIEF, Bus, Patience
 from qfleet.runtime.config import MomConfig
@@ -35,31 +38,73 @@ def measure_hardware(config: MomConfig) -> Hardware:
 
 
 class Heartbeat:
-    def __init__(self, bus: Bus, server: str, hardware: Hardware) -> None:
-        self._bus, self._server, self._hardware = bus, server, hardware
+    """`is_vacant` says whether the node is free of runs and tasks, and has no result left to report.
+
+    `ask_owner` has the owner's batch server say again which runs it wants, which ends the others.
+    """
+
+    def __init__(
+        self,
+        bus: Bus,
+        owner: Owner,
+        config: MomConfig,
+        *,
+        is_vacant: Callable[[], bool],
+        ask_owner: Callable[[], None],
+    ) -> None:
+        self._bus, self._owner = bus, owner
+        self._is_vacant, self._ask_owner = is_vacant, ask_owner
+        self._report = ReportNode(hardware=measure_hardware(config), vnodes=config.vnodes)
         self._woken = asyncio.Event()
 
     def wake(self) -> None:
-        """Brings the next report forward if the last was refused or unanswered."""
         self._woken.set()
 
     async def beat(self) -> None:
-        trouble: Code | None = None
+        last_trouble = ""
         while True:
             self._woken.clear()
-            try:
-                await self._bus.call(NODE_REPORT, self._server, ReportNode(hardware=self._hardware), BRIEF)
-            except QfleetError as error:
-                if error.code != trouble:
-                    log.info("report_waiting", server=self._server, cause=str(error))
-                trouble = error.code
-                pause = _RETRY_SECONDS if isinstance(error, Unreachable) else _BEAT_SECONDS
-                await wait_for_any(self._woken, seconds=pause)
+            pause = _BEAT_SECONDS
+            if (refusal := await self._report_to(self._owner.name)) is None:
+                last_trouble = ""
             else:
-                trouble = None
-                await asyncio.sleep(_BEAT_SECONDS)
+                if str(refusal) != last_trouble:
+                    log.info("report_waiting", server=self._owner.name, cause=str(refusal))
+                last_trouble = str(refusal)
+                if successor := _successor(refusal):
+                    await self._follow(successor)
+                if successor or isinstance(refusal, Unreachable):
+                    pause = _RETRY_SECONDS
+            await wait_for_any(self._woken, seconds=pause)
 
     async def say_farewell(self) -> None:
-        report = ReportNode(hardware=self._hardware, stopping=True)
         with suppress(QfleetError):
-            await self._bus.call(NODE_REPORT, self._server, report, _FAREWELL)
+            await self._bus.call(
+                NODE_REPORT, self._owner.name, replace(self._report, stopping=True), _FAREWELL
+            )
+
+    async def _follow(self, server: str | None) -> None:
+        """A report opens the node at its new owner, so it waits until the node is vacant.
+
+        A redirect may come from a stale cache, so it ends nothing itself: only the owner's word does.
+        """
+        tried = {self._owner.name}
+        async with self._owner.settled:
+            while server and server not in tried and self._is_vacant():
+                tried.add(server)
+                if (refusal := await self._report_to(server)) is None:
+                    self._owner.change_to(server)
+                    break
+                server = _successor(refusal)
+        self._ask_owner()
+
+    async def _report_to(self, server: str) -> QfleetError | None:
+        try:
+            await self._bus.call(NODE_REPORT, server, self._report, BRIEF)
+        except QfleetError as refusal:
+            return refusal
+        return None
+
+
+def _successor(refusal: QfleetError) -> str | None:
+    return refusal.server if refusal.code is Code.UNKNODE else None

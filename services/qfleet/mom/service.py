@@ -1,6 +1,7 @@
 """The mom as a service."""
 
-from qfleet.mom.heartbeat import Heartbeat, measure_hardware
+from qfleet.mom.heartbeat import Heartbeat
+from qfleet.mom.owner import Owner
 from qfleet.mom.run_table import RunTable
 from qfleet.mom.spool import hold_spool
 from qfleet.mom.supervisor import raise_file_limit
@@ -12,30 +13,35 @@ from qfleet.runtime.connection import Delivery
 from qfleet.runtime.service import Context, run_together
 from qfleet_schemas import subjects
 from qfleet_schemas.errors import Code, QfleetError
+from qfleet_schemas.identity import Role
 from qfleet_schemas.runs import Start
 
 
 async def serve(context: Context) -> None:
-    bus, server = context.bus, context.server.name
-    site, node = bus.sender.site, bus.sender.place
-    heartbeat = Heartbeat(bus, server, measure_hardware(_config_of(context, node)))
+    bus, site, node = context.bus, context.bus.sender.site, context.bus.sender.place
+    config = _config_of(context, node)
     raise_file_limit()
 
     async def download(start: Start) -> tuple[bytes, bytes]:
-        return await blobs.download(bus, server, start.job.id, start.files, FOREVER)
+        return await blobs.download(bus, owner.name, start.job.id, start.files, FOREVER)
 
-    def on_wake(_: Delivery) -> None:
-        heartbeat.wake()
+    def on_wake(delivery: Delivery) -> None:
+        if subjects.sender_of(delivery.subject).role is Role.NODE_REGISTRY:
+            heartbeat.wake()
         table.changed.set()
 
     async with hold_spool(context.home.spool(site, node)) as spool:
+        owner = Owner(spool.owner_file, config.server, context.config.directory)
         table = RunTable(spool, download)
+        heartbeat = Heartbeat(
+            bus, owner, config, is_vacant=lambda: not table.reports(), ask_owner=table.changed.set
+        )
         try:
             await table.recover()
             async with bus.listening(subjects.wake(subjects.any_sender_of(site), node), on_wake):
                 await bus.flush()
                 context.ready()
-                await run_together(heartbeat.beat(), keep_in_sync(bus, server, table))
+                await run_together(heartbeat.beat(), keep_in_sync(bus, owner, table))
         finally:
             await table.close()
             await heartbeat.say_farewell()

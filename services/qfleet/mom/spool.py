@@ -2,6 +2,7 @@
 
     lock                  held by the mom in charge
     id                    tells this spool from an earlier one at the same place
+    owner                 the server that the node has been handed to, if any
     runs/RUN/order        what the server asked for
     runs/RUN/journal      what has happened since (see journal.py)
     runs/RUN/messages     what the launch had to say (see launch.py)
@@ -74,7 +75,7 @@ class Entry:
 
 class Spool:
     def __init__(self, path: Path) -> None:
-        self._runs = path / "runs"
+        self.owner_file, self._runs = path / "owner", path / "runs"
         self._runs.mkdir(mode=0o700, exist_ok=True)
         self.boot = Boot(kernel=_KERNEL_BOOT_ID.read_text().strip(), spool=_lasting_id(path / "id"))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from qfleet.mom.owner import Owner
 from qfleet.mom.run_table import RunTable
 from qfleet.mom.waiting import wait_for_any
 from qfleet.runtime.bus import Bus, Patience
@@ -21,28 +22,35 @@ _PATIENCE = Patience(total=6, while_absent=0)
 _REPORT_BYTES = MAX_PAYLOAD_BYTES - 1024
 
 
-async def keep_in_sync(bus: Bus, server: str, table: RunTable) -> None:
+async def keep_in_sync(bus: Bus, owner: Owner, table: RunTable) -> None:
     """One exchange at a time, so that orders always answer the latest list."""
     trouble = None
     while True:
-        table.changed.clear()
-        reports = table.reports()
-        listed = within_budget(reports, _REPORT_BYTES)
         try:
-            orders = await bus.call(RUN_SYNC, server, SyncRuns(boot=table.boot, runs=listed), _PATIENCE)
+            more = await _exchange(bus, owner, table)
         except QfleetError as error:
             if error.code != trouble:
-                log.info("sync_waiting", server=server, cause=str(error))
+                log.info("sync_waiting", server=owner.name, cause=str(error))
             trouble = error.code
             await wait_for_any(
                 table.changed, seconds=_RETRY_SECONDS if isinstance(error, Unreachable) else _SWEEP_SECONDS
             )
             continue
         trouble = None
-        table.obey(orders)
-        room_for_withheld_results = orders.forget and listed != tuple(reports)
-        if not (orders.more or room_for_withheld_results):
+        if not more:
             await wait_for_any(table.changed, seconds=_SWEEP_SECONDS)
+
+
+async def _exchange(bus: Bus, owner: Owner, table: RunTable) -> bool:
+    """Gives whether another is due at once."""
+    async with owner.settled:
+        table.changed.clear()
+        reports = table.reports()
+        listed = within_budget(reports, _REPORT_BYTES)
+        orders = await bus.call(RUN_SYNC, owner.name, SyncRuns(boot=table.boot, runs=listed), _PATIENCE)
+        table.obey(orders)
+    room_for_withheld_results = bool(orders.forget) and listed != tuple(reports)
+    return orders.more or room_for_withheld_results
 
 
 def within_budget(reports: Sequence[RunReport], budget: int) -> tuple[RunReport, ...]:
