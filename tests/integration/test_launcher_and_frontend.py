@@ -121,12 +121,12 @@ def test_ctrl_c_cancels_the_command(lab, tmp_path):
     assert lab.run("qstat", "-x").stdout == ""
 
 
-def test_a_closed_pipe_ends_the_command(lab):
+def test_a_closed_pipe_ends_the_command_quietly(lab):
     reading, writing = os.pipe()
     os.close(reading)
     with launched(lab.home, "qstat", "-B", stdout=writing) as qstat:
         os.close(writing)
-        assert (qstat.wait(), qstat.stderr.read()) == (141, "qstat: cannot write its output: Broken pipe\n")
+        assert (qstat.wait(), qstat.stderr.read()) == (141, "")
 
 
 def test_garbage_on_the_socket_is_refused_and_harms_nobody(lab):
