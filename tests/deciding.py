@@ -74,6 +74,9 @@ class Server:
                         layout.table.forget(key)
         return result
 
+    def stored(self, table):
+        return list(self._stored[table].values())
+
     def stored_jobs(self):
         return {job_id: stored.job for job_id, stored in self._stored["jobs"].items()}
 
@@ -84,9 +87,9 @@ class Server:
         request = SubmitJob(token="t", spec=spec(**fields), script=Blob(data=b"true"), hold=hold, queue=queue)
         return self.decide(submission.submit, owner, request, next(tokens), NOW).job
 
-    def run(self, job, exec_vnode=None, *, at=None, user="admin"):
-        request = RunJob(token=next(tokens), user=user, job=job, exec_vnode=exec_vnode or self.node.name)
-        return self._depart(request, at or self.name)
+    def run(self, job, exec_vnode=None, *, at=None, elsewhere=None):
+        request = RunJob(token=next(tokens), user="admin", job=job, exec_vnode=exec_vnode or self.node.name)
+        return self._depart(request, at or self.name, elsewhere)
 
     def move(self, job, to, *, queue=None):
         return self._depart(MoveJob(token=next(tokens), user="admin", job=job, queue=queue), to)
@@ -95,9 +98,11 @@ class Server:
         order = kind(token=next(tokens), user=user, job=job, **fields)
         return self.decide(orders.take_order, FRONTEND, order, next(tokens), NOW)
 
-    def sync(self, *reports, boot=BOOT):
-        return self.decide(runs.sync, self.node.name, SyncRuns(boot=boot, runs=reports), NOW)
+    def sync(self, *reports, boot=BOOT, uptime=0):
+        return self.decide(runs.sync, self.node.name, SyncRuns(boot=boot, uptime=uptime, runs=reports), NOW)
 
-    def _depart(self, request, server):
-        message = Depart(sender=FRONTEND, request=request, route=Route(server=server))
+    def _depart(self, request, server, elsewhere=None):
+        message = Depart(
+            sender=FRONTEND, request=request, route=Route(server=server, elsewhere=elsewhere or {})
+        )
         return self.decide(departures.depart, message, Receipt.of(FRONTEND, request), NOW)

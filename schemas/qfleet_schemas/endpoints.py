@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Generic, TypeVar
 
-from qfleet_schemas import blobs, job_requests, moves, nodes, runs, settings
+from qfleet_schemas import blobs, claims, job_requests, moves, nodes, runs, settings
 from qfleet_schemas.feeds import FeedPage, ReadFeed, Row
 from qfleet_schemas.identity import Right, Role
 from qfleet_schemas.jobs import Job
@@ -79,6 +79,7 @@ JOB_SUBMIT = _call("job.submit", _BATCH, job_requests.SubmitJob, job_requests.Jo
 JOB_DELETE = _call("job.delete", _BATCH, job_requests.DeleteJob, Done, *_OWNERS, _BATCH)
 JOB_HOLD = _call("job.hold", _BATCH, job_requests.HoldJob, Done, *_OWNERS, _BATCH)
 JOB_RELEASE = _call("job.release", _BATCH, job_requests.ReleaseJob, Done, *_OWNERS, _BATCH)
+JOB_ALTER = _call("job.alter", _BATCH, job_requests.AlterJob, Done, *_OWNERS, _BATCH)
 JOB_LIST = _call("job.list", _BATCH, job_requests.ListJobs, job_requests.JobPage, *_READERS, _SCHEDULER)
 JOB_EXPLAIN = _call("job.explain", _SCHEDULER, job_requests.ExplainJobs, job_requests.Explanations, *_READERS)
 JOB_MOVE = _call("job.move", _MOVER, job_requests.MoveJob, job_requests.JobMoved, *_OWNERS)
@@ -95,6 +96,10 @@ JOB_START = _call("job.start", _BATCH, moves.StartJobs, moves.StartRefusals, _SC
 JOB_REPORT = _call("job.report", _BATCH, moves.ReportJobs, Done, _BATCH)
 
 _Departure = moves.Departed | job_requests.JobStarted | job_requests.JobMoved
+MOVE_PROBE = _call("move.probe", _BATCH, moves.Probe, Done, _MOVER)
+MOVE_FORWARD: Endpoint[moves.Forward, _Departure] = _call(
+    "move.forward", _MOVER, moves.Forward, _Departure, _MOVER
+)
 MOVE_DEPART: Endpoint[moves.Depart, _Departure] = _call(
     "move.depart", _BATCH, moves.Depart, _Departure, _MOVER
 )
@@ -106,12 +111,14 @@ MOVE_CANCEL = _call("move.cancel", _BATCH, moves.Cancel, moves.Verdict, _MOVER)
 MOVE_SETTLE = _call("move.settle", _BATCH, moves.Verdict, Done, _MOVER)
 MOVE_LIST = _call("move.list", _BATCH, moves.ListMoves, moves.OpenMoves, _MOVER)
 
+CLAIM_TAKE = _call("claim.take", _BATCH, claims.ClaimNodes, claims.NodesGranted, _BATCH)
+CLAIM_RELEASE = _call("claim.release", _BATCH, claims.ReleaseNodes, Done, _BATCH)
+
 BLOB_PUT = _call("blob.put", _BATCH, blobs.PutPieces, Done, *_OWNERS, _MOVER)
 BLOB_GET = _call("blob.get", _BATCH, blobs.GetPieces, blobs.PiecePage, _MOVER, _MOM)
 SHARE_GET = _call("share.get", _BATCH, runs.GetShare, runs.Share, _MOM)
 RUN_SYNC = _call("run.sync", _BATCH, runs.SyncRuns, runs.RunOrders, _MOM)
 
-SERVER_PING = _call("server.ping", _BATCH, settings.Ping, Done, _MOVER)
 SERVER_STATUS = _call("server.status", _BATCH, settings.GetServer, settings.ServerStatus, *_READERS)
 SERVER_MANAGE = _call("server.manage", _BATCH, settings.ManageServer, Done, _FRONTEND)
 QUEUE_MANAGE = _call("queue.manage", _BATCH, settings.Manage, Done, _FRONTEND)
@@ -126,7 +133,8 @@ LOAD_LIST = _call("load.list", _BATCH, nodes.ListLoads, nodes.LoadPage, *_READER
 NODE_FEED = _feed("node", _REGISTRY, nodes.Node, _REGISTRY, _BATCH, Right.WATCH, fleet_wide=True)
 JOB_FEED = _feed("job", _BATCH, Job, _SCHEDULER, Right.WATCH)
 LOAD_FEED = _feed("load", _BATCH, nodes.NodeLoad, _SCHEDULER, Right.WATCH)
-SETTINGS_FEED = _feed("settings", _BATCH, settings.Settings, _SCHEDULER, _REGISTRY)
+SETTINGS_FEED = _feed("settings", _BATCH, settings.Settings, _SCHEDULER, _REGISTRY, _MOVER)
+OUTCOME_FEED = _feed("outcome", _BATCH, job_requests.RunOutcome, Right.RUN, Right.WATCH)
 
 SCALE_OPERATIONS = ("nodes.add", "nodes.delete")
 """The subjects that `Right.SCALE` lets a key publish."""

@@ -30,6 +30,7 @@ class Code(IntEnum):
     SYSTEM = 15010, "System error"
     INTERNAL = 15011, "PBS server internal error"
     BADATVAL = 15014, "Illegal attribute or resource value"
+    MODATRRUN = 15015, "Cannot modify attribute while job running"
     BADSTATE = 15016, "Request invalid for state of job"
     UNKQUE = 15018, "Unknown queue"
     QUNOENB = 15021, "Queue is not enabled"

@@ -5,9 +5,23 @@ from typing import Annotated
 from msgspec import Meta
 
 from qfleet_schemas.blobs import Blob
-from qfleet_schemas.fields import JobId, Name, QueueName, Serial, Text, UserName
-from qfleet_schemas.jobs import Job, JobSpec
-from qfleet_schemas.message import Change, Message
+from qfleet_schemas.errors import Error
+from qfleet_schemas.fields import (
+    JobId,
+    JobName,
+    Name,
+    Priority,
+    QueueName,
+    Seconds,
+    Serial,
+    Text,
+    Timestamp,
+    Token,
+    UserName,
+)
+from qfleet_schemas.identity import Sender
+from qfleet_schemas.jobs import Job, JobSpec, Place, Select
+from qfleet_schemas.message import Change, Message, Record
 
 MAX_IDS = 1000
 
@@ -50,11 +64,32 @@ class ReleaseJob(Change, frozen=True, kw_only=True):
     job: JobId
 
 
+class Alteration(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """The fields of a job's spec that can change. What is left out stays as it is."""
+
+    name: JobName | None = None
+    select: Select | None = None
+    place: Place | None = None
+    walltime: Seconds | None = None
+    priority: Priority | None = None
+    rerunnable: bool | None = None
+    account: Text | None = None
+    project: Text | None = None
+
+
+class AlterJob(Change, frozen=True, kw_only=True):
+    """Changes a job. `select`, `place` and `walltime` can change only until it starts."""
+
+    job: JobId
+    alteration: Alteration
+
+
 class RunJob(Change, frozen=True, kw_only=True):
     """Starts a waiting job, first moving it to the server that owns the first vnode.
 
     `extend` is `keyword=value,...`; `on_server=name[:port]` names the destination. Without
     `exec_vnode` the scheduler picks the nodes. With `if_version`, a job that has changed is refused.
+    So is a request that is first taken up after its `deadline`.
     """
 
     job: JobId
@@ -62,6 +97,7 @@ class RunJob(Change, frozen=True, kw_only=True):
     extend: Annotated[str, Meta(max_length=4096)] = ""
     wait: bool = True
     if_version: Serial | None = None
+    deadline: Timestamp | None = None
 
 
 class JobStarted(Message, frozen=True, kw_only=True):
@@ -73,10 +109,19 @@ class JobStarted(Message, frozen=True, kw_only=True):
 
 
 class RunAccepted(Message, frozen=True, kw_only=True):
-    """The answer to `wait=false` for a job that has left for `server`. The job feed shows the outcome."""
+    """The answer to `wait=false`: the job is bound for `server`, and a `RunOutcome` follows."""
 
     job: JobId
     server: Name
+
+
+class RunOutcome(Record, frozen=True, kw_only=True):
+    """What became of a `RunJob` that nobody waited for. It may be announced more than once."""
+
+    sender: Sender
+    token: Token
+    job: JobId
+    outcome: JobStarted | Error
 
 
 class MoveJob(Change, frozen=True, kw_only=True):

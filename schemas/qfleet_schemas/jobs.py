@@ -1,5 +1,6 @@
 """A job: what it asks for, where it stands, and how it ended."""
 
+from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 from typing import Annotated, Literal
 
@@ -72,6 +73,9 @@ class Chunk(Record, frozen=True, kw_only=True, omit_defaults=True):
         return Amounts(ncpus=self.ncpus, mem=self.mem, ngpus=self.ngpus)
 
 
+Select = Annotated[tuple[Chunk, ...], Meta(min_length=1, max_length=MAX_CHUNK_KINDS)]
+
+
 class Place(Record, frozen=True, kw_only=True, omit_defaults=True):
     """How a job's chunks lie relative to each other, and whether it shares its nodes."""
 
@@ -91,7 +95,7 @@ class JobSpec(Record, frozen=True, kw_only=True, omit_defaults=True):
     """
 
     name: JobName = "STDIN"
-    select: Annotated[tuple[Chunk, ...], Meta(min_length=1, max_length=MAX_CHUNK_KINDS)] = (Chunk(),)
+    select: Select = (Chunk(),)
     place: Place = Place()
     walltime: Seconds | None = None
     priority: Priority = 0
@@ -145,7 +149,7 @@ class Slot(Record, frozen=True, kw_only=True, omit_defaults=True):
 Slots = Annotated[tuple[Slot, ...], Meta(min_length=1, max_length=MAX_CHUNKS)]
 
 
-def amounts_by_node(slots: Slots) -> dict[str, Amounts]:
+def amounts_by_node(slots: Iterable[Slot]) -> dict[str, Amounts]:
     totals: dict[str, Amounts] = {}
     for slot in slots:
         totals[slot.node] = totals.get(slot.node, Amounts()) + slot.amounts

@@ -6,7 +6,7 @@ message can gain a field that has a default without breaking its older readers.
 
 from msgspec import Struct
 
-from qfleet_schemas.fields import Token, UserName
+from qfleet_schemas.fields import Count, Token, UserName
 
 
 class Record(Struct, frozen=True, kw_only=True, gc=False):
@@ -20,11 +20,13 @@ class Message(Record, frozen=True, kw_only=True, tag_field="type", tag=True):
 class Change(Message, frozen=True, kw_only=True):
     """A request that alters something, and that is safe to send again with the same token.
 
-    Only a frontend or one of the site's own services may name a `user`.
+    Only a frontend or one of the site's own services may name a `user`. After PBSE_JOB_MOVED, add one to
+    `redirects` for the next server: each answer is recorded, so a repeat retraces the same path.
     """
 
     token: Token
     user: UserName | None = None
+    redirects: Count = 0
 
 
 class Done(Message, frozen=True):

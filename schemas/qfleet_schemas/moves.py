@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from qfleet_schemas.blobs import JobFiles, Pieces
 from qfleet_schemas.errors import Error
-from qfleet_schemas.fields import JobId, Name, QueueName, Serial, Uid
+from qfleet_schemas.fields import MAX_CHUNKS, JobId, Name, NodeName, QueueName, Serial, Uid
 from qfleet_schemas.identity import Sender
 from qfleet_schemas.job_requests import MAX_IDS, ExecVnode, MoveJob, RunJob
 from qfleet_schemas.jobs import Job, Slots
@@ -21,10 +21,27 @@ class PlaceJob(Message, frozen=True, kw_only=True):
 
 
 class Route(Message, frozen=True, kw_only=True):
-    """Where a job is to go, with the vnodes if the scheduler has picked them."""
+    """Where a job is to go, with the vnodes if the scheduler has picked them.
+
+    `elsewhere` gives the owners of the vnodes that `server` will have to claim.
+    """
 
     server: Name
     exec_vnode: ExecVnode = ""
+    elsewhere: Annotated[dict[NodeName, Name], Meta(max_length=MAX_CHUNKS)] = field(default_factory=dict)
+
+
+class Probe(Message, frozen=True, kw_only=True):
+    """Asks whether a batch server is taking requests, and whether these nodes are its own."""
+
+    nodes: Annotated[tuple[NodeName, ...], Meta(max_length=MAX_CHUNKS)] = ()
+
+
+class Forward(Message, frozen=True, kw_only=True):
+    """`sender`'s request, from the mover that it was sent to, for that of a server nearer to the job."""
+
+    sender: Sender
+    request: RunJob | MoveJob
 
 
 class Proposal(Record, frozen=True, kw_only=True):

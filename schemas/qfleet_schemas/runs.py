@@ -10,7 +10,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from qfleet_schemas.blobs import JobFiles
-from qfleet_schemas.fields import JobId, NodeName, Serial, Uid, UserName
+from qfleet_schemas.fields import JobId, NodeName, Serial, Timestamp, Uid, UserName
 from qfleet_schemas.jobs import Job, Result
 from qfleet_schemas.message import Message, Record
 
@@ -46,9 +46,13 @@ class RunReport(Record, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class SyncRuns(Message, frozen=True, kw_only=True):
-    """Every run of this boot that the mom has not been told to forget, and earlier boots' results."""
+    """Every run of this boot that the mom has not been told to forget, and earlier boots' results.
+
+    `uptime` is the kernel's when the list was made, and tells a late message from a newer one.
+    """
 
     boot: Boot
+    uptime: Timestamp = 0
     runs: Annotated[tuple[RunReport, ...], Meta(max_length=2 * MAX_RUNS_PER_NODE)]
 
 

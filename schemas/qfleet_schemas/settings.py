@@ -90,10 +90,6 @@ class ManageServer(Change, frozen=True, kw_only=True):
     edits: Edits
 
 
-class Ping(Message, frozen=True):
-    """Asks whether a batch server is taking requests."""
-
-
 class GetServer(Message, frozen=True):
     """Asks for a server's settings and job counts."""
 

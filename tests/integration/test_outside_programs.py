@@ -69,7 +69,8 @@ async def test_a_request_that_is_sent_while_the_mover_is_down_waits_for_it(fleet
     try:
         jetstream, subject = portal.connection.jetstream(), portal.subject("send.east.job.run")
         await jetstream.publish(subject, b"not JSON")
-        await jetstream.publish(subject, json.dumps(run_job(held_job, exec_vnode="w1")).encode())
+        request = json.dumps(run_job(held_job, exec_vnode="w1")).encode()
+        await jetstream.publish(subject, request, headers={"Status": "urgent"})  # not the server's status
     finally:
         fleet.up()
     assert fleet.client().wait(held_job).server == "west"

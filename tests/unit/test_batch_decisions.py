@@ -5,7 +5,7 @@ from refusals import refused
 
 from qfleet.batch_server import administration, capacity, runs
 from qfleet_schemas.errors import Code
-from qfleet_schemas.job_requests import DeleteJob, HoldJob
+from qfleet_schemas.job_requests import Alteration, AlterJob, DeleteJob, HoldJob
 from qfleet_schemas.jobs import Chunk, Exit, JobState, Place, Result, Slot
 from qfleet_schemas.moves import Proposal, StartJobs
 from qfleet_schemas.nodes import CloseNode
@@ -102,6 +102,51 @@ def test_a_closed_node_takes_nothing_until_its_next_epoch_and_a_late_close_chang
     assert east.run(job).exec_vnode == "(e1:ncpus=1)"
 
 
+@pytest.fixture
+def with_vnodes(east):
+    vnodes = [replace(east.node, name=f"e1[{index}]", host="e1") for index in range(2)]
+    east.decide(runs.mirror_nodes, update(vnodes), NOW)
+    return east
+
+
+def test_a_run_on_a_vnode_goes_to_its_hosts_mom_and_closing_the_host_covers_it(with_vnodes):
+    east = with_vnodes
+    east.run(east.submit(), "e1[0]")
+    [start] = east.sync().start
+    assert start.job.run.slots == (Slot(node="e1[0]", host="e1", ncpus=1),)
+    closed = [
+        east.decide(capacity.close_node, CloseNode(name=name, uid="u", epoch=1)).jobs
+        for name in ("e1[1]", "e1")
+    ]
+    assert closed == [0, 1]
+    with refused(Code.RESCUNAV, "closed"):
+        east.run(east.submit(), "e1[0]")
+
+
+def test_exclhost_takes_every_vnode_of_the_host_and_excl_only_its_own(with_vnodes):
+    east, whole = with_vnodes, with_vnodes.submit(place=Place(sharing="exclhost"))
+    first = east.submit(place=Place(sharing="excl"))
+    east.run(first, "e1[0]")
+    with refused(Code.RESCUNAV, "to itself"):
+        east.run(whole, "e1[1]")
+    east.order(DeleteJob, first)
+    east.run(whole, "e1[1]")
+    with refused(Code.RESCUNAV, "to itself"):
+        east.run(east.submit(), "e1[0]")
+
+
+def test_an_alteration_obeys_the_queues_limits_and_the_jobs_state(east):
+    queue(east, "set", "workq", resources_max__walltime="60")
+    job = east.submit()
+    with refused(Code.EXCQRESC):
+        east.order(AlterJob, job, alteration=Alteration(name="never", walltime=61))
+    east.order(AlterJob, job, alteration=Alteration(walltime=30))
+    east.run(job)
+    with refused(Code.MODATRRUN):
+        east.order(AlterJob, job, alteration=Alteration(walltime=10))
+    assert (east.job(job).spec.name, east.job(job).spec.walltime) == ("STDIN", 30)
+
+
 def test_a_start_is_ordered_until_the_mom_lists_it_and_never_after_it_has_ended(east):
     job, run = handed_over(east)
     assert len(east.sync().start) == 1
@@ -109,6 +154,25 @@ def test_a_start_is_ordered_until_the_mom_lists_it_and_never_after_it_has_ended(
     assert east.sync(RunReport(run=run, result=Result(exit_status=3))).forget == (run,)
     assert east.sync().start == ()
     assert (east.job(job).result.exit_status, east.job(job).run.session_id) == (3, 7)
+
+
+def test_a_run_that_its_mom_once_listed_is_never_ordered_again(east):
+    job, run = handed_over(east)
+    east.sync(RunReport(run=run), uptime=5)
+    east.restart()
+    assert (east.sync(uptime=4).start, east.job(job).state) == ((), JobState.RUNNING)
+    assert (east.sync(uptime=6).start, east.job(job).result.exit_status) == ((), Exit.LOST)
+
+
+def test_a_guest_is_still_served_when_its_origin_has_left_the_fleet(east):
+    stored = east.state.jobs[east.submit()]
+    east.decide(
+        lambda state: state.jobs.put(replace(stored, job=replace(stored.job, id="1009.gone"), guest=True))
+    )
+    east.order(DeleteJob, "1009.gone")
+    assert east.job("1009.gone").state is JobState.FINISHED
+    with refused(Code.UNKJOBID):
+        east.order(DeleteJob, "2009.gone")
 
 
 def test_silence_reruns_nothing_but_a_run_that_no_mom_was_handed_goes_back(east):

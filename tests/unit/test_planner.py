@@ -122,6 +122,38 @@ def test_a_job_that_changed_under_a_proposal_waits_for_the_feed():
     assert plan(planner) == [(1, "east")]
 
 
+def test_a_job_spans_servers_only_when_no_one_server_has_room():
+    def wide(number, count):
+        return replace(job(number), spec=spec(select=(Chunk(count=count),)))
+
+    [within] = planner_with(job(1), wide(2, 2)).plan(BOTH, NOW, 100)[1:]
+    assert (within.server, within.spans_servers) == ("west", False)
+
+    planner = planner_with(wide(1, 3), job(2), job(3))
+    across, last = planner.plan(BOTH, NOW, 100)
+    assert (across.server, [(slot.node, slot.server) for slot in across.slots]) == (
+        "east",
+        [("e1", None), ("e1", None), ("w1", "west")],
+    )
+    assert (last.job.uid, last.server) == ("2", "west")
+
+
+@pytest.mark.parametrize(
+    ("place", "expected"),
+    [
+        (Place(), ["a[0]", "a[0]", "a[1]"]),
+        (Place(arrangement="pack"), ["a[0]", "a[0]", "a[1]"]),
+        (Place(arrangement="vscatter"), ["a[0]", "a[1]", "a[2]"]),
+        (Place(arrangement="scatter"), ["a[0]", "b", "c"]),
+        (Place(sharing="exclhost"), ["b", "b", "c"]),
+    ],
+)
+def test_place_tells_hosts_from_their_vnodes(place, expected):
+    vnodes = [replace(node(f"a[{index}]", 2), host="a", jobs=int(index == 2)) for index in range(3)]
+    slots = fit(spec(select=(Chunk(count=3),), place=place), [*vnodes, node("b", 2), node("c", 2)])
+    assert [slot.node for slot in slots] == expected
+
+
 def test_a_choosy_chunk_gets_the_only_node_that_suits_it():
     wanted = spec(select=(Chunk(ncpus=4), Chunk(mem=60)), place=Place(arrangement="scatter"))
     assert [slot.node for slot in fit(wanted, [node("a", 8, mem=64), node("b", 4, mem=8)])] == ["b", "a"]

@@ -22,7 +22,7 @@ slots = st.builds(
     Slot,
     node=st.from_regex(NODE_NAME_PATTERN),
     ncpus=counts,
-    mem=counts.map(lambda kb: kb * 1024),
+    mem=st.integers(0, 2**60),
     ngpus=counts,
 )
 

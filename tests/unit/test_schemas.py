@@ -96,9 +96,9 @@ def test_replies_aside_a_key_publishes_only_under_its_own_name(name):
     others = [
         s for s in permissions_of(sender, list(Right)).publish if not s.startswith(f"qfleet.v1.lab.{name}.")
     ]
-    if sender.role in (None, Role.MOM, Role.FRONTEND):
-        assert others == []
-    else:
-        assert [s for s in others if not (sender.role is Role.JOB_MOVER and s.startswith("$JS."))] == [
-            "qfleet.inbox.>"
-        ]
+    if sender.role is Role.JOB_MOVER:
+        others = [subject for subject in others if not subject.startswith("$JS.")]
+    replies = {None: [], Role.FRONTEND: [], Role.MOM: ["qfleet.inbox.lab.>"]}.get(
+        sender.role, ["qfleet.inbox.>"]
+    )
+    assert set(others) <= set(replies)

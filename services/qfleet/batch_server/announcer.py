@@ -1,7 +1,8 @@
-"""Telling the fleet what a commit changed: the three feeds, and a nudge for moms that have work."""
+"""Telling the fleet what a commit changed: the feeds, and a nudge for the moms that it concerns."""
+
+from collections.abc import Iterator
 
 from qfleet.batch_server.capacity import load_of
-from qfleet.batch_server.rows import StoredJob
 from qfleet.batch_server.state import State
 from qfleet.runtime.bus import Bus
 from qfleet.runtime.feeds import Publisher
@@ -10,6 +11,7 @@ from qfleet.runtime.responder import Responder
 from qfleet.runtime.service import run_together
 from qfleet.runtime.tables import Commit
 from qfleet_schemas import endpoints
+from qfleet_schemas.claims import ClaimNodes
 from qfleet_schemas.jobs import Job, JobState
 
 log = Log(__name__)
@@ -22,8 +24,9 @@ class Announcer:
         self._settings = Publisher(bus, endpoints.SETTINGS_FEED)
         self._loads = Publisher(bus, endpoints.LOAD_FEED)
         self._jobs = Publisher(bus, endpoints.JOB_FEED)
+        self._outcomes = Publisher(bus, endpoints.OUTCOME_FEED)
         # In this order, a scheduler has the rules and the room before it sees the jobs.
-        self._feeds = (self._settings, self._loads, self._jobs)
+        self._feeds = (self._settings, self._loads, self._jobs, self._outcomes)
 
     async def open(self, responder: Responder) -> None:
         self._settings.put(self._state.name, self._state.settings)
@@ -40,22 +43,23 @@ class Announcer:
         state = self._state
         if commit.of(state.stored_settings):
             self._settings.put(state.name, state.settings)
-        for name in state.occupancy.touched | commit.of(state.nodes).keys():
+        touched = {name for host in state.occupancy.touched for name in state.vnodes_by_host[host]}
+        for name in touched | commit.of(state.nodes).keys():
             self._put_load(name)
         state.occupancy.touched.clear()
-        moms = set()
         for job_id, (before, after) in commit.of(state.jobs).items():
             if before and not after:
                 self._jobs.put(job_id, before.job, gone=True)
             elif after and (not before or before.job is not after.job):
                 self._jobs.put(job_id, after.job, gone=after.job.state is JobState.FINISHED)
                 _log_progress(before.job if before else None, after.job)
-                if after.job.server == state.name and _is_news_for_mom(before, after):
-                    moms.add(after.job.mother_superior)
+        for key in list(state.outcomes):  # an event is a row that is gone as soon as it comes
+            self._outcomes.put(str(self._outcomes.head + 1), state.outcomes[key], gone=True)
+            state.outcomes.forget(key)
         for feed in self._feeds:
             await feed.broadcast()
-        for node in filter(None, moms):
-            await self._bus.wake(node)
+        for mom in set(_moms_concerned(state, commit)):
+            await self._bus.wake(mom)
 
     def _put_load(self, name: str) -> None:
         node, published = self._state.nodes.get(name), self._loads.row(name)
@@ -65,8 +69,20 @@ class Announcer:
             self._loads.put(name, published, gone=True)
 
 
-def _is_news_for_mom(before: StoredJob | None, after: StoredJob) -> bool:
-    return after.boot is None or (before is not None and before.job.deleted_by != after.job.deleted_by)
+def _moms_concerned(state: State, commit: Commit) -> Iterator[str]:
+    """Those with a run to start or to stop, and those whose share of a run has ended."""
+    for before, after in commit.of(state.jobs).values():
+        if not after or after.job.server != state.name:
+            continue
+        job, earlier = after.job, before.job if before else None
+        if job.mother_superior and (after.boot is None or (earlier and earlier.deleted_by != job.deleted_by)):
+            yield job.mother_superior
+        if earlier and earlier.run and job.state is not JobState.RUNNING:
+            sisters = {slot.mom for slot in earlier.run.slots if slot.server is None}
+            yield from sisters - {earlier.run.slots[0].mom}
+    for grant, _ in commit.of(state.grants).values():
+        if grant and isinstance(grant.outcome, ClaimNodes):
+            yield from (slot.mom for slot in grant.outcome.slots)
 
 
 def _log_progress(before: Job | None, job: Job) -> None:

@@ -8,6 +8,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from qfleet.batch_server import guests, orders
 from qfleet.batch_server.rows import Order, StoredJob
 from qfleet.batch_server.state import State
@@ -18,7 +20,7 @@ from qfleet.runtime.tables import Commit
 from qfleet.runtime.writer import Writer
 from qfleet_schemas import codec, endpoints
 from qfleet_schemas.errors import Code, QfleetError, Unreachable
-from qfleet_schemas.job_requests import MAX_IDS, DeleteJob, HoldJob, ReleaseJob
+from qfleet_schemas.job_requests import MAX_IDS, AlterJob, DeleteJob, HoldJob, ReleaseJob
 from qfleet_schemas.jobs import Job
 from qfleet_schemas.moves import ReportJobs
 
@@ -26,16 +28,17 @@ log = Log(__name__)
 
 ORDER_ENDPOINTS: dict[type[Order], endpoints.Endpoint[Any, Any]] = {
     DeleteJob: endpoints.JOB_DELETE,
+    AlterJob: endpoints.JOB_ALTER,
     HoldJob: endpoints.JOB_HOLD,
     ReleaseJob: endpoints.JOB_RELEASE,
 }
-_SECONDS_BETWEEN_TRIES = 0.1
+_SECONDS_BETWEEN_TRIES = 0.25
 _SECONDS_AFTER_REFUSAL = 5
 
 
 class Couriers:
-    def __init__(self, bus: Bus, state: State, writer: Writer) -> None:
-        self.errands = Errands()
+    def __init__(self, bus: Bus, state: State, writer: Writer, errands: Errands) -> None:
+        self._errands = errands
         self._bus = bus
         self._state = state
         self._writer = writer
@@ -58,11 +61,11 @@ class Couriers:
         if stored and stored.guest:
             origin = stored.job.origin
             self._unreported.setdefault(origin, {})[stored.job.id] = stored.job
-            self.errands.start(("report", origin), partial(self._report, origin))
+            self._errands.start(("report", origin), partial(self._report, origin))
 
     def _note_order(self, job_id: str) -> None:
         if job_id in self._state.orders:
-            self.errands.start(("order", job_id), partial(self._deliver, job_id))
+            self._errands.start(("order", job_id), partial(self._deliver, job_id))
 
     async def _report(self, origin: str) -> None:
         unreported = self._unreported[origin]
@@ -81,26 +84,28 @@ class Couriers:
 
     async def _deliver(self, job_id: str) -> None:
         """Ends if the job is still here: the commit that settles its move starts it again."""
+        redirects = 0
         while errand := await self._writer.decide(partial(orders.to_pass_on, self._state, job_id)):
             order, server = errand
-            if await self._follow_trail(order, server):
-                await self._writer.decide(partial(orders.note_delivered, self._state, order))
+            # The trail is cold if it runs in a circle, and here the order would be taken for a new one.
+            asked = {self._state.name}
+            while server not in asked:
+                asked.add(server)
+                error = await self._send(replace(order, redirects=redirects), server)
+                if error is None:
+                    await self._writer.decide(partial(orders.note_delivered, self._state, order))
+                    break
+                if error.code is Code.JOB_MOVED and error.server:
+                    server, redirects = error.server, redirects + 1
             else:
                 await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
 
-    async def _follow_trail(self, order: Order, server: str | None) -> bool:
-        """False if the trail is cold for now: a server is silent, or the origin's news is late."""
-        asked = {self._state.name}
-        while server and server not in asked:
-            asked.add(server)
-            try:
-                await self._bus.call(ORDER_ENDPOINTS[type(order)], server, order)
-            except Unreachable:
-                return False
-            except QfleetError as error:
-                if error.code is Code.JOB_MOVED:
-                    server = error.server
-                    continue
-                log.info("order_refused", job=order.job, server=server, error=str(error))
-            return True
-        return False
+    async def _send(self, order: Order, server: str) -> QfleetError | None:
+        """None once the order is decided, even by a refusal."""
+        try:
+            await self._bus.call(ORDER_ENDPOINTS[type(order)], server, order)
+        except QfleetError as error:
+            if isinstance(error, Unreachable) or error.code is Code.JOB_MOVED:
+                return error
+            log.warning("order_refused", job=order.job, server=server, error=str(error))
+        return None

@@ -1,34 +1,53 @@
 """The source's two steps of a move: depart and settle. Only a recorded refusal brings a job back."""
 
+from msgspec.structs import replace
+
 from qfleet.batch_server import guests
-from qfleet.batch_server.capacity import allocate
-from qfleet.batch_server.orders import carry_out_pending
-from qfleet.batch_server.rows import OpenMove, StoredJob
+from qfleet.batch_server.capacity import allocate, check_size
+from qfleet.batch_server.orders import carry_out_pending, pending
+from qfleet.batch_server.rows import Listener, OpenMove, StoredJob
 from qfleet.batch_server.state import State, moved, waiting_state
 from qfleet.batch_server.submission import admit
 from qfleet.pbs.exec_vnode import format_exec_vnode, slots_for
 from qfleet.runtime.answers import Receipt
 from qfleet_schemas.errors import Code, Error, QfleetError
-from qfleet_schemas.job_requests import DeleteJob, JobMoved, JobStarted, RunJob
+from qfleet_schemas.job_requests import DeleteJob, JobMoved, JobStarted, RunJob, RunOutcome
 from qfleet_schemas.jobs import Job, JobState
 from qfleet_schemas.message import Done
-from qfleet_schemas.moves import Cancel, Depart, Departed, MoveId, Offer, Verdict
+from qfleet_schemas.moves import Accepted, Cancel, Depart, Departed, MoveId, Offer, Verdict
+
+Departure = Departed | JobStarted | JobMoved
 
 
-def depart(state: State, message: Depart, receipt: Receipt, now: float) -> Departed | JobStarted | JobMoved:
-    """A route to this very server is carried out at once."""
+def receipt_of(message: Depart) -> Receipt:
+    """Whether the sender waits is no part of a request, so it can ask for an outcome that it missed."""
+    request = message.request
+    return Receipt.of(message.sender, replace(request, wait=True) if isinstance(request, RunJob) else request)
+
+
+def depart_once(state: State, message: Depart, receipt: Receipt, now: float) -> Departure | Error:
+    reply = state.answers.once(receipt, Departure, lambda: depart(state, message, receipt, now))
+    if not isinstance(reply, Departed):
+        _tell(state, _listener(message), message.request.job, reply)
+    return reply
+
+
+def depart(state: State, message: Depart, receipt: Receipt, now: float) -> Departure:
+    """What needs no other server is carried out at once."""
     request, route = message.request, message.route
-    stored = _movable_job(state, message)
+    stored = _movable_job(state, message, now)
     job = stored.job
     if isinstance(route, Error):
         raise QfleetError.from_reply(route)
     queue: str | None
     if isinstance(request, RunJob):
-        queue, slots = job.queue, slots_for(job.spec, route.exec_vnode or request.exec_vnode)
+        written = slots_for(job.spec, route.exec_vnode or request.exec_vnode)
+        slots = check_size(tuple(replace(slot, server=route.elsewhere.get(slot.node)) for slot in written))
+        queue = job.queue
     else:
         queue, slots = request.queue, None
 
-    if route.server == state.name:
+    if route.server == state.name and not route.elsewhere:
         if slots:
             return _outcome(allocate(state, stored, slots, now).job)
         queue, spec = admit(state, job.owner, queue, job.spec)
@@ -39,7 +58,7 @@ def depart(state: State, message: Depart, receipt: Receipt, now: float) -> Depar
     move = MoveId(
         source=state.name, destination=route.server, number=number, job=job.id, uid=job.uid, hop=job.hop
     )
-    state.moves.put(OpenMove(id=move, queue=queue, slots=slots, receipt=receipt))
+    state.moves.put(OpenMove(id=move, queue=queue, slots=slots, receipt=receipt, listener=_listener(message)))
     return Departed(move=move)
 
 
@@ -49,9 +68,9 @@ def next_step(state: State, move_id: MoveId) -> Offer | Cancel | Done:
     if move is None:
         return Done()
     floor = min(other.number for other in state.moves if other.destination == move_id.destination)
-    stored, pending = _in_transit(state, move_id), state.orders.get(move_id.job)
+    stored = _in_transit(state, move_id)
     # A job that is no longer in transit has arrived, and a cancel simply fetches that verdict.
-    if stored is None or (pending and isinstance(pending.order, DeleteJob)):
+    if stored is None or any(isinstance(order, DeleteJob) for order in pending(state, move_id.job)):
         reason = QfleetError(Code.BADSTATE, f"{move_id.job} was deleted on its way")
         return Cancel(move=move_id, floor=floor, reason=reason.as_reply())
     return Offer(
@@ -65,26 +84,40 @@ def settle(state: State, verdict: Verdict, now: float) -> Done:
         return Done()
     state.moves.delete(move.id)
     stored, outcome = _in_transit(state, move.id), verdict.outcome
-    if isinstance(outcome, Error):
-        state.answers.record(move.receipt, outcome)
-        if stored:
-            state.update(stored, now, state=waiting_state(stored.job.held))
-            carry_out_pending(state, stored.job.id, now)
-    else:
-        state.answers.record(move.receipt, _outcome(outcome.job))
-        if stored and stored.guest:
+    answer = outcome if isinstance(outcome, Error) else _outcome(outcome.job)
+    state.answers.record(move.receipt, answer)
+    _tell(state, move.listener, move.id.job, answer)
+    if stored and isinstance(outcome, Accepted):
+        if stored.guest:
             state.jobs.delete(stored.job.id)  # its new holder reports to its origin
-        elif stored:
+        else:
             guests.take_report(state, outcome.job)
+    elif stored:
+        state.update(stored, now, state=waiting_state(stored.job.held))
+        carry_out_pending(state, stored.job.id, now)
     return Done()
 
 
-def _movable_job(state: State, message: Depart) -> StoredJob:
+def _listener(message: Depart) -> Listener | None:
+    request = message.request
+    unheard = isinstance(request, RunJob) and not request.wait
+    return Listener(sender=message.sender, token=request.token) if unheard else None
+
+
+def _tell(state: State, listener: Listener | None, job: str, outcome: JobStarted | JobMoved | Error) -> None:
+    passed_on = isinstance(outcome, Error) and outcome.code == Code.JOB_MOVED
+    if listener and not passed_on and not isinstance(outcome, JobMoved):
+        state.outcomes.put(RunOutcome(sender=listener.sender, token=listener.token, job=job, outcome=outcome))
+
+
+def _movable_job(state: State, message: Depart, now: float) -> StoredJob:
     request = message.request
     caller, stored = state.caller(message.sender, request.user), state.find(request.job)
     job = stored.job
     if isinstance(request, RunJob) and request.if_version not in (None, job.version):
         raise QfleetError(Code.NORUNALTEREDJOB)
+    if isinstance(request, RunJob) and request.deadline is not None and now > request.deadline:
+        raise QfleetError(Code.IVALREQ, f"its `deadline` passed {now - request.deadline:.1f} s ago")
     if job.server != state.name:
         raise moved(job.id, job.server)
     if not isinstance(request, RunJob):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from qfleet.batch_server.state import State
 from qfleet_schemas.errors import Code, QfleetError
+from qfleet_schemas.job_requests import Alteration
 from qfleet_schemas.jobs import Job, JobState
 from qfleet_schemas.message import Done
 from qfleet_schemas.moves import ReportJobs
@@ -25,8 +26,15 @@ def take_report(state: State, report: Job) -> None:
     if not stored or stored.job.uid != report.uid or stored.job.progress >= report.progress:
         return
     own = stored.job
-    spec = replace(own.spec, walltime=report.spec.walltime)
-    job = replace(report, owner=own.owner, spec=spec, submit_queue=own.submit_queue, created=own.created)
+    spec = replace(own.spec, **{name: getattr(report.spec, name) for name in Alteration.__struct_fields__})
+    job = replace(
+        report,
+        owner=own.owner,
+        spec=spec,
+        submit_queue=own.submit_queue,
+        submit_name=own.submit_name or own.spec.name,
+        created=own.created,
+    )
     state.jobs.put(replace(stored, job=job))
 
 

@@ -1,5 +1,6 @@
 """The batch server's endpoints. Each does its I/O, then hands one decision to the writer."""
 
+import asyncio
 import secrets
 import time
 from functools import partial
@@ -9,34 +10,38 @@ from qfleet.batch_server import (
     arrivals,
     capacity,
     departures,
+    grants,
     guests,
     orders,
     runs,
     store,
     submission,
 )
+from qfleet.batch_server.claimant import Claimant
 from qfleet.batch_server.couriers import ORDER_ENDPOINTS
 from qfleet.batch_server.rows import Order, StoredJob
 from qfleet.batch_server.state import State
 from qfleet.runtime.access import user_of
-from qfleet.runtime.answers import Receipt
+from qfleet.runtime.answers import Receipt, unless_refused
 from qfleet.runtime.blobs import digest_of
 from qfleet.runtime.database import Reader
 from qfleet.runtime.responder import Responder
 from qfleet.runtime.writer import Writer
 from qfleet_schemas import codec, endpoints, moves
 from qfleet_schemas.blobs import GetPieces, PiecePage, PutPieces
+from qfleet_schemas.claims import ClaimNodes, NodesGranted, ReleaseNodes
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.identity import Role, Sender
-from qfleet_schemas.job_requests import JobMoved, JobPage, JobStarted, JobSubmitted, ListJobs, SubmitJob
+from qfleet_schemas.job_requests import JobPage, JobSubmitted, ListJobs, SubmitJob
 from qfleet_schemas.message import Done
 from qfleet_schemas.nodes import CloseNode, ListLoads, LoadPage, NodeClosed
-from qfleet_schemas.runs import RunOrders, SyncRuns
-from qfleet_schemas.settings import GetServer, Manage, ManageServer, Ping, ServerStatus
+from qfleet_schemas.runs import GetShare, RunOrders, Share, SyncRuns
+from qfleet_schemas.settings import GetServer, Manage, ManageServer, ServerStatus
 
 
 class Handlers:
-    def __init__(self, state: State, writer: Writer, reader: Reader) -> None:
+    def __init__(self, state: State, writer: Writer, reader: Reader, claimant: Claimant) -> None:
+        self._claimant = claimant
         self._state = state
         self._writer = writer
         self._reader = reader
@@ -48,18 +53,21 @@ class Handlers:
         await responder.serve(endpoints.JOB_REPORT, self._take_reports)
         for endpoint in ORDER_ENDPOINTS.values():
             await responder.serve(endpoint, self._take_order)
+        await responder.serve(endpoints.MOVE_PROBE, self._probe)
         await responder.serve(endpoints.MOVE_DEPART, self._depart)
         await responder.serve(endpoints.MOVE_OFFER, self._next_step)
         await responder.serve(endpoints.MOVE_ARRIVE, self._arrive)
         await responder.serve(endpoints.MOVE_CANCEL, self._cancel)
         await responder.serve(endpoints.MOVE_SETTLE, self._settle)
         await responder.serve(endpoints.MOVE_LIST, self._list_moves)
+        await responder.serve(endpoints.CLAIM_TAKE, self._grant)
+        await responder.serve(endpoints.CLAIM_RELEASE, self._release)
+        await responder.serve(endpoints.SHARE_GET, self._share)
         await responder.serve(endpoints.BLOB_PUT, self._put_pieces)
         await responder.serve(endpoints.BLOB_GET, self._get_pieces)
         await responder.serve(endpoints.RUN_SYNC, self._sync_runs)
         await responder.serve(endpoints.NODE_CLOSE, self._close_node)
         await responder.serve(endpoints.LOAD_LIST, self._list_loads)
-        await responder.serve(endpoints.SERVER_PING, self._ping)
         await responder.serve(endpoints.SERVER_STATUS, self._status)
         await responder.serve(endpoints.SERVER_MANAGE, self._manage_server)
         await responder.serve(endpoints.QUEUE_MANAGE, self._manage_queue)
@@ -93,13 +101,17 @@ class Handlers:
             lambda: orders.take_order(self._state, sender, order, secrets.token_hex(16), time.time()),
         )
 
-    async def _depart(self, sender: Sender, message: moves.Depart) -> moves.Departed | JobStarted | JobMoved:
+    async def _probe(self, _: Sender, request: moves.Probe) -> Done:
+        await self._writer.decide(partial(capacity.check_owned, self._state, request.nodes))
+        return Done()
+
+    async def _depart(self, sender: Sender, message: moves.Depart) -> departures.Departure:
         _require_from(self._state.name, sender)
-        receipt = Receipt.of(message.sender, message.request)
-        return await self._writer.decide_once(
-            receipt,
-            endpoints.MOVE_DEPART.reply,
-            lambda: departures.depart(self._state, message, receipt, time.time()),
+        receipt = departures.receipt_of(message)
+        return unless_refused(
+            await self._writer.decide(
+                lambda: departures.depart_once(self._state, message, receipt, time.time()), receipt
+            )
         )
 
     async def _next_step(self, sender: Sender, request: moves.GetOffer) -> moves.Offer | moves.Cancel | Done:
@@ -110,7 +122,11 @@ class Handlers:
         _require_from(offer.move.source, sender)
         put_before = set(offer.files.digests) - set(map(digest_of, offer.pieces))
         _refuse_if_missing(await store.missing_pieces(self._reader, offer.job.owner, put_before))
-        return await self._writer.decide(lambda: arrivals.arrive(self._state, offer, time.time()))
+        while not (
+            verdict := await self._writer.decide(lambda: arrivals.arrive(self._state, offer, time.time()))
+        ):
+            await asyncio.wait([self._claimant.gather(offer.move)])
+        return verdict
 
     async def _cancel(self, sender: Sender, request: moves.Cancel) -> moves.Verdict:
         _require_from(request.move.source, sender)
@@ -122,6 +138,17 @@ class Handlers:
 
     async def _list_moves(self, _: Sender, __: moves.ListMoves) -> moves.OpenMoves:
         return await self._writer.decide(lambda: moves.OpenMoves(moves=codec.first_page(self._state.moves)))
+
+    async def _grant(self, sender: Sender, request: ClaimNodes) -> NodesGranted:
+        _require_from(request.claim.claimant, sender)
+        return unless_refused(await self._writer.decide(partial(grants.grant, self._state, request)))
+
+    async def _release(self, sender: Sender, request: ReleaseNodes) -> Done:
+        _require_from(request.claim.claimant, sender)
+        return await self._writer.decide(partial(grants.release, self._state, request))
+
+    async def _share(self, sender: Sender, request: GetShare) -> Share:
+        return await self._writer.decide(partial(runs.share_of, self._state, sender.place, request.run))
 
     async def _put_pieces(self, sender: Sender, request: PutPieces) -> Done:
         owner = user_of(sender, request.user)
@@ -148,9 +175,6 @@ class Handlers:
 
     async def _list_loads(self, _: Sender, request: ListLoads) -> LoadPage:
         return await self._writer.decide(partial(capacity.list_loads, self._state, request))
-
-    async def _ping(self, _: Sender, __: Ping) -> Done:
-        return Done()
 
     async def _status(self, _: Sender, __: GetServer) -> ServerStatus:
         return await self._writer.decide(partial(administration.server_status, self._state))

@@ -1,48 +1,62 @@
-"""What the jobs that a server holds add up to, on each node and in each queue."""
+"""What this server's jobs, and other servers' claims, add up to on each host and in each queue."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from qfleet_schemas.jobs import Amounts, Job, JobState, amounts_by_node
+from qfleet_schemas.claims import ClaimId
+from qfleet_schemas.jobs import Amounts, Job, JobState, Place, Slot, amounts_by_node
+
+Holder = str | ClaimId
+"""The id of a job that runs here, or another server's claim."""
 
 
-@dataclass
-class NodeUse:
-    by_job: dict[str, Amounts] = field(default_factory=dict)
-    total: Amounts = field(default_factory=Amounts)
-    exclusive: bool = False
+class Holding(NamedTuple):
+    """One holder's part of one host."""
+
+    job: str
+    place: Place
+    by_node: dict[str, Amounts]
 
 
 class Occupancy:
-    """Derived from the jobs table, and never stored. `touched` gathers the nodes whose load may differ."""
+    """Derived from the tables, and never stored. `touched` gathers the hosts whose load may differ."""
 
     def __init__(self, server: str) -> None:
         self._server = server
-        self._nodes: dict[str, NodeUse] = {}
+        self._hosts: dict[str, dict[Holder, Holding]] = {}
+        self._assigned: dict[str, Amounts] = {}
         self.counts: Counter[tuple[str, JobState]] = Counter()
         self.touched: set[str] = set()
 
-    def of(self, node: str) -> NodeUse:
-        return self._nodes.get(node) or NodeUse()
+    def on_host(self, host: str) -> Mapping[Holder, Holding]:
+        return self._hosts.get(host, {})
 
-    def add(self, job: Job) -> None:
-        for node, amounts in self._count(job, +1).items():
-            use = self._nodes.setdefault(node, NodeUse())
-            use.by_job[job.id] = amounts
-            use.total += amounts
-            use.exclusive = job.spec.place.exclusive
+    def assigned(self, node: str) -> Amounts:
+        return self._assigned.get(node, Amounts())
 
-    def remove(self, job: Job) -> None:
-        for node in self._count(job, -1):
-            use = self._nodes[node]
-            use.total -= use.by_job.pop(job.id)
-            if not use.by_job:
-                del self._nodes[node]
+    def count_job(self, job: Job, step: int) -> None:
+        """`step` is +1 to add it, and -1 to take it out again."""
+        if job.server == self._server and job.state is not JobState.FINISHED:
+            self.counts[job.queue, job.state] += step
+            if job.run:
+                own = tuple(slot for slot in job.run.slots if slot.server is None)
+                self.count_slots(job.id, job.id, job.spec.place, own, step)
 
-    def _count(self, job: Job, step: int) -> dict[str, Amounts]:
-        if job.server != self._server or job.state is JobState.FINISHED:
-            return {}
-        self.counts[job.queue, job.state] += step
-        taken = amounts_by_node(job.run.slots) if job.run else {}
-        self.touched.update(taken)
-        return taken
+    def count_slots(self, holder: Holder, job: str, place: Place, slots: tuple[Slot, ...], step: int) -> None:
+        by_host: defaultdict[str, list[Slot]] = defaultdict(list)
+        for slot in slots:
+            by_host[slot.mom].append(slot)
+        for host, on_host in by_host.items():
+            holding = Holding(job, place, amounts_by_node(on_host))
+            holdings = self._hosts.setdefault(host, {})
+            if step > 0:
+                holdings[holder] = holding
+            else:
+                del holdings[holder]
+            if not holdings:
+                del self._hosts[host]
+            for node, amounts in holding.by_node.items():
+                if (total := self._assigned.pop(node, Amounts()) + amounts * step) != Amounts():
+                    self._assigned[node] = total
+            self.touched.add(host)

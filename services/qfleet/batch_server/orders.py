@@ -1,60 +1,95 @@
-"""Delete, hold and release. An order that meets its job in transit is kept, and follows it."""
+"""Delete, hold, release and alter. An order that meets its job in transit is kept, and follows it."""
 
-from msgspec.structs import replace
+from contextlib import suppress
 
-from qfleet.batch_server.rows import Order, PendingOrder, StoredJob
+from msgspec.structs import asdict, replace
+
+from qfleet.batch_server.rows import Order, PendingOrders, StoredJob
 from qfleet.batch_server.runs import finish
 from qfleet.batch_server.state import State, moved, waiting_state
+from qfleet.batch_server.submission import check_spec
 from qfleet.pbs.job_ids import JobKey
+from qfleet.pbs.limits import check_limits
+from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.identity import Sender
-from qfleet_schemas.job_requests import DeleteJob, HoldJob
-from qfleet_schemas.jobs import Exit, JobState, Result
+from qfleet_schemas.job_requests import Alteration, AlterJob, DeleteJob, HoldJob
+from qfleet_schemas.jobs import Exit, Job, JobSpec, JobState, Result
 from qfleet_schemas.message import Done
+
+MAX_PENDING = 100
+_FIXED_ONCE_STARTED = ("select", "place", "walltime")
 
 
 def take_order(state: State, sender: Sender, order: Order, token: str, now: float) -> Done:
     """`token` is fresh, for passing the order on: its own is unique only among its sender's."""
     caller, stored = state.caller(sender, order.user), state.find(order.job)
-    job, pending = stored.job, state.orders.get(stored.job.id)
-    if job.server != state.name and not pending:
+    job, earlier = stored.job, pending(state, stored.job.id)
+    if job.server != state.name and not earlier:
         raise moved(job.id, job.server)
     caller.require_owner(job.owner)
     if isinstance(order, DeleteJob) and order.force:
         caller.require_manager("force a deletion")
-    # The latest hold or release is the only one that matters, and none does after a delete.
-    if not pending or isinstance(order, DeleteJob) or not isinstance(pending.order, DeleteJob):
-        state.orders.put(PendingOrder(order=replace(order, job=job.id, user=caller.user, token=token)))
-    carry_out_pending(state, job.id, now)
+    order = replace(order, job=job.id, user=caller.user, token=token, redirects=0)
+    if _is_here(state, job):
+        _carry_out(state, stored, order, now)
+        return Done()
+
+    if isinstance(order, AlterJob):  # refuse now what can be foreseen: later there is nobody to tell
+        to_run = any(move.slots for move in state.moves.values() if move.id.job == job.id)
+        _altered(state, job, order.alteration, started=to_run or job.run is not None)
+    if len(earlier) >= MAX_PENDING and not isinstance(order, DeleteJob):
+        raise QfleetError(Code.BADSTATE, f"{MAX_PENDING} orders already wait for {job.id} to arrive")
+    # A deletion makes all that is still on its way pointless.
+    _set_pending(state, job.id, (order,) if isinstance(order, DeleteJob) else (*earlier, order))
     return Done()
 
 
+def pending(state: State, job_id: str) -> tuple[Order, ...]:
+    return state.orders[job_id].orders if job_id in state.orders else ()
+
+
 def carry_out_pending(state: State, job_id: str, now: float) -> None:
-    """Does nothing unless the job has an order waiting, and is here to take it."""
-    stored, pending = state.jobs.get(job_id), state.orders.get(job_id)
-    if not stored or not pending or stored.job.server != state.name or stored.job.state is JobState.TRANSIT:
-        return
+    """For a job that has just arrived here, or come back."""
+    for order in pending(state, job_id):
+        with suppress(QfleetError), state.journal.all_or_nothing():
+            _carry_out(state, state.find(job_id), order, now)
     state.orders.delete(job_id)
-    if isinstance(pending.order, DeleteJob):
-        _delete(state, stored, pending.order, now)
-    else:
-        held = isinstance(pending.order, HoldJob)
-        state.update(
-            stored, now, held=held, state=stored.job.state if stored.job.run else waiting_state(held)
-        )
 
 
 def to_pass_on(state: State, job_id: str) -> tuple[Order, str] | None:
-    """A job's pending order and the server to ask first, once the job has left."""
-    stored, pending = state.jobs.get(job_id), state.orders.get(job_id)
+    """A job's oldest pending order and the server to ask first, once the job has left."""
+    stored, orders = state.jobs.get(job_id), pending(state, job_id)
     server = stored.job.server if stored else JobKey.of(job_id).origin
-    if pending and not stored and server == state.name:  # it has finished meanwhile
+    if not stored and server == state.name:  # it has finished meanwhile
         state.orders.delete(job_id)
-    return (pending.order, server) if pending and server != state.name else None
+    return (orders[0], server) if orders and server != state.name else None
 
 
 def note_delivered(state: State, order: Order) -> None:
-    if state.orders.get(order.job) == PendingOrder(order=order):
-        state.orders.delete(order.job)
+    _set_pending(state, order.job, tuple(other for other in pending(state, order.job) if other != order))
+
+
+def _set_pending(state: State, job_id: str, orders: tuple[Order, ...]) -> None:
+    if orders:
+        state.orders.put(PendingOrders(job=job_id, orders=orders))
+    else:
+        state.orders.delete(job_id)
+
+
+def _is_here(state: State, job: Job) -> bool:
+    return job.server == state.name and job.state is not JobState.TRANSIT
+
+
+def _carry_out(state: State, stored: StoredJob, order: Order, now: float) -> None:
+    job = stored.job
+    if isinstance(order, DeleteJob):
+        _delete(state, stored, order, now)
+    elif isinstance(order, AlterJob):
+        spec = _altered(state, job, order.alteration, started=job.run is not None)
+        state.update(stored, now, spec=spec, submit_name=job.submit_name or job.spec.name)
+    else:
+        held = isinstance(order, HoldJob)
+        state.update(stored, now, held=held, state=job.state if job.run else waiting_state(held))
 
 
 def _delete(state: State, stored: StoredJob, order: DeleteJob, now: float) -> None:
@@ -63,3 +98,15 @@ def _delete(state: State, stored: StoredJob, order: DeleteJob, now: float) -> No
         finish(state, state.update(stored, now, run=None), Result(exit_status=Exit.DELETED), now)
     elif order.force:
         finish(state, stored, Result(exit_status=Exit.KILLED, output_delivered=False), now)
+
+
+def _altered(state: State, job: Job, alteration: Alteration, *, started: bool) -> JobSpec:
+    changes = {name: value for name, value in asdict(alteration).items() if value is not None}
+    spec = replace(job.spec, **changes)
+    if resources := [name for name in _FIXED_ONCE_STARTED if name in changes]:
+        if started:
+            raise QfleetError(Code.MODATRRUN, f"Resource_List.{resources[0]}")
+        check_spec(spec)
+        if job.server == state.name:
+            check_limits(state.settings.queues[job.queue], spec)
+    return spec

@@ -2,21 +2,28 @@
 
 from qfleet.runtime.answers import Receipt
 from qfleet_schemas.blobs import JobFiles
-from qfleet_schemas.job_requests import DeleteJob, HoldJob, ReleaseJob
+from qfleet_schemas.claims import ClaimId, ClaimNodes
+from qfleet_schemas.errors import Error
+from qfleet_schemas.identity import Sender
+from qfleet_schemas.job_requests import AlterJob, DeleteJob, HoldJob, ReleaseJob
 from qfleet_schemas.jobs import Job, JobState, Slots
 from qfleet_schemas.message import Record
-from qfleet_schemas.moves import MoveId
+from qfleet_schemas.moves import MoveId, Offer
 from qfleet_schemas.runs import Boot
 
-Order = DeleteJob | HoldJob | ReleaseJob
+Order = DeleteJob | HoldJob | ReleaseJob | AlterJob
 
 
 class StoredJob(Record, frozen=True, kw_only=True, omit_defaults=True):
-    """`boot` is that of the mom that was handed the run. A `guest` stays until its origin knows its end."""
+    """`boot` is that of the mom that was handed the run, and `listed` its uptime when it first showed it.
+
+    A `guest` stays until its origin knows how it ended.
+    """
 
     job: Job
     files: JobFiles
     boot: Boot | None = None
+    listed: float | None = None
     guest: bool = False
 
     @property
@@ -35,6 +42,13 @@ class Counter(Record, frozen=True, kw_only=True):
     value: int
 
 
+class Listener(Record, frozen=True, kw_only=True):
+    """Who is to hear of a run request's outcome, having not waited for it."""
+
+    sender: Sender
+    token: str
+
+
 class OpenMove(Record, frozen=True, kw_only=True):
     """A move that has departed and is not settled, with the request that awaits its outcome."""
 
@@ -42,12 +56,29 @@ class OpenMove(Record, frozen=True, kw_only=True):
     queue: str | None
     slots: Slots | None
     receipt: Receipt
+    listener: Listener | None = None
 
 
-class PendingOrder(Record, frozen=True, kw_only=True):
-    """An order that met its job in transit, and must follow it."""
+class Gathering(Record, frozen=True, kw_only=True):
+    """An offer that has no verdict yet, because it waits for other servers' vnodes."""
 
-    order: Order
+    offer: Offer
+    mother_superior: str
+    claims: tuple[ClaimId, ...]
+
+
+class Grant(Record, frozen=True, kw_only=True):
+    """The verdict on another server's claim: what it holds here, or why it holds nothing."""
+
+    id: ClaimId
+    outcome: ClaimNodes | Error
+
+
+class PendingOrders(Record, frozen=True, kw_only=True):
+    """Orders that met their job in transit, and must follow it, oldest first."""
+
+    job: str
+    orders: tuple[Order, ...]
 
 
 class NodeBoots(Record, frozen=True, kw_only=True):

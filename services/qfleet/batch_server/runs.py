@@ -9,11 +9,12 @@ from qfleet.batch_server.rows import NodeBoots, StoredJob
 from qfleet.batch_server.state import State, waiting_state
 from qfleet.runtime.feed_log import Update
 from qfleet_schemas import codec
+from qfleet_schemas.claims import ClaimNodes
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.fields import PAGE_BYTES
 from qfleet_schemas.jobs import Exit, JobState, Result
 from qfleet_schemas.nodes import Node
-from qfleet_schemas.runs import Boot, RunId, RunOrders, RunReport, Start, SyncRuns
+from qfleet_schemas.runs import Boot, RunId, RunOrders, RunReport, Share, Start, SyncRuns
 
 _ENDED_BOOTS_KEPT = 16
 
@@ -24,7 +25,7 @@ def sync(state: State, node: str, request: SyncRuns, now: float) -> RunOrders:
     runs = runs_led_by(state, node)
     for report in request.runs:
         if stored := runs.get(report.run):
-            _take_report(state, stored, report, now)
+            _take_report(state, stored, report, request.uptime, now)
         if report.result:
             forget.append(report.run)
         elif not stored:
@@ -35,6 +36,9 @@ def sync(state: State, node: str, request: SyncRuns, now: float) -> RunOrders:
     for run, stored in runs_led_by(state, node).items():
         if stored.boot not in (None, request.boot):
             _lose(state, stored, rebooted=stored.boot.spool == request.boot.spool, now=now)
+        elif stored.listed is not None and run not in listed:
+            if request.uptime > stored.listed:  # else this list is older than the start
+                _lose(state, stored, rebooted=False, now=now)
         elif stored.job.deleted_by:
             stop.append(run)
         elif run not in listed:
@@ -52,8 +56,19 @@ def sync(state: State, node: str, request: SyncRuns, now: float) -> RunOrders:
 
 def runs_led_by(state: State, node: str) -> dict[RunId, StoredJob]:
     """Those of which `node` is the mother superior."""
-    on_node = (state.jobs[job_id] for job_id in state.occupancy.of(node).by_job)
+    on_node = (state.jobs[holder] for holder in state.occupancy.on_host(node) if isinstance(holder, str))
     return {RunId.of(stored.job): stored for stored in on_node if stored.job.mother_superior == node}
+
+
+def share_of(state: State, host: str, run: RunId) -> Share:
+    for holder in state.occupancy.on_host(host):
+        if isinstance(holder, str):
+            job = state.jobs[holder].job
+            if job.mother_superior and RunId.of(job) == run:
+                return Share(owner=job.owner, mother_superior=job.mother_superior)
+        elif holder.run == run and isinstance(held := state.grants[holder].outcome, ClaimNodes):
+            return Share(owner=held.owner, mother_superior=held.mother_superior)
+    raise QfleetError(Code.UNKJOBID, f"{run.job} has no part of {host}")
 
 
 def finish(state: State, stored: StoredJob, result: Result, now: float) -> None:
@@ -62,7 +77,9 @@ def finish(state: State, stored: StoredJob, result: Result, now: float) -> None:
 
 def mirror_nodes(state: State, update: Update[Node], now: float) -> None:
     for name in update.gone_from(state.nodes):
-        if node := state.nodes.get(name):
+        node = state.nodes.get(name)
+        # A higher epoch's closure is for the node's return after a handover, which we have yet to see.
+        if node and (closure := state.closures.get((name, node.uid))) and closure.epoch <= node.epoch:
             state.closures.delete((name, node.uid))
         state.nodes.delete(name)
         state.boots.delete(name)
@@ -87,7 +104,10 @@ def _note_boot(state: State, node: str, boot: Boot) -> None:
         state.boots.put(NodeBoots(node=node, current=boot, ended=ended[:_ENDED_BOOTS_KEPT]))
 
 
-def _take_report(state: State, stored: StoredJob, report: RunReport, now: float) -> None:
+def _take_report(state: State, stored: StoredJob, report: RunReport, uptime: float, now: float) -> None:
+    if stored.listed is None:
+        stored = replace(stored, listed=uptime)
+        state.jobs.put(stored)
     run = stored.job.run
     if run and report.session_id not in (None, run.session_id):
         stored = state.update(stored, now, run=replace(run, session_id=report.session_id))
@@ -99,9 +119,9 @@ def _lose(state: State, stored: StoredJob, *, rebooted: bool, now: float) -> Non
     if rebooted and stored.job.spec.rerunnable and not stored.job.deleted_by:
         _requeue(state, stored, now)
     else:
-        note = "its node rebooted" if rebooted else "its mom has lost its spool directory"
+        note = "its node rebooted" if rebooted else "its mom has lost its record of the run"
         finish(state, stored, Result(exit_status=Exit.LOST, output_delivered=False, note=note), now)
 
 
 def _requeue(state: State, stored: StoredJob, now: float) -> None:
-    state.update(replace(stored, boot=None), now, state=waiting_state(stored.job.held), run=None)
+    state.update(replace(stored, boot=None, listed=None), now, state=waiting_state(stored.job.held), run=None)

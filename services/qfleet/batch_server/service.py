@@ -6,10 +6,12 @@ from functools import partial
 
 from qfleet.batch_server import runs, store
 from qfleet.batch_server.announcer import Announcer
+from qfleet.batch_server.claimant import Claimant
 from qfleet.batch_server.couriers import Couriers
 from qfleet.batch_server.handlers import Handlers
 from qfleet.batch_server.state import State
 from qfleet.runtime.database import Connection, Reader, lead
+from qfleet.runtime.errands import Errands
 from qfleet.runtime.feed_log import Update
 from qfleet.runtime.feeds import Follower
 from qfleet.runtime.responder import Responder
@@ -29,26 +31,29 @@ async def _term(context: Context, reader: Reader, connection: Connection) -> Non
     async def announce(commit: Commit) -> None:
         await announcer.announce(commit)
         couriers.note(commit)
+        claimant.note(commit)
 
     def mirror(update: Update[Node]) -> None:
         writer.post(lambda: runs.mirror_nodes(state, update, time.time()))
 
     bus, state = context.bus, State(context.config, context.server)
     writer = Writer(connection, state.journal, state.answers, store.layouts(state), announce)
-    announcer, couriers = Announcer(bus, state), Couriers(bus, state, writer)
+    announcer, errands = Announcer(bus, state), Errands()
+    couriers, claimant = Couriers(bus, state, writer, errands), Claimant(bus, state, writer, errands)
     await writer.load()
     async with Responder(bus, state.name) as responder:
         await announcer.open(responder)
-        await Handlers(state, writer, reader).open(responder)
+        await Handlers(state, writer, reader, claimant).open(responder)
         await bus.flush()
-        for node in list(state.occupancy.touched):  # a nudge may have died with the last writer
-            await bus.wake(node)
+        for host in list(state.occupancy.touched):  # a nudge may have died with the last writer
+            await bus.wake(host)
         couriers.resume()
+        claimant.resume()
         context.ready()
         await run_together(
             writer.run(),
             writer.purge_forever(store.PURGE_PIECES),
             announcer.beat_forever(),
-            couriers.errands.run(),
+            errands.run(),
             Follower(bus, NODE_FEED, context.server, mirror).run(),
         )

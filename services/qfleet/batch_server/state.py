@@ -5,14 +5,26 @@ from typing import Any
 from msgspec.structs import replace
 
 from qfleet.batch_server.occupancy import Occupancy
-from qfleet.batch_server.rows import Counter, NodeBoots, OpenMove, PendingOrder, Piece, StoredJob
+from qfleet.batch_server.rows import (
+    Counter,
+    Gathering,
+    Grant,
+    NodeBoots,
+    OpenMove,
+    PendingOrders,
+    Piece,
+    StoredJob,
+)
 from qfleet.runtime.access import Access, Caller
 from qfleet.runtime.answers import Answers
 from qfleet.runtime.config import FleetConfig
+from qfleet.runtime.index import Index
 from qfleet.runtime.tables import Journal, Table
+from qfleet_schemas.claims import ClaimId, ClaimNodes
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.fields import MAX_SERVERS
 from qfleet_schemas.identity import Sender
+from qfleet_schemas.job_requests import RunOutcome
 from qfleet_schemas.jobs import JobState
 from qfleet_schemas.moves import Verdict
 from qfleet_schemas.nodes import CloseNode, Node
@@ -31,6 +43,8 @@ class State:
         self.directory = config.directory
         self.access = Access(config, server.site)
         self.occupancy = Occupancy(server.name)
+        self.vnodes_by_host: Index[str, str] = Index()
+        self.claims_by_job: Index[str, ClaimId] = Index()
 
         self.journal = journal = Journal()
         self.answers = Answers(journal)
@@ -40,13 +54,18 @@ class State:
         self.pieces = Table(journal, Piece, lambda piece: (piece.owner, piece.digest))
         self.moves = Table(journal, OpenMove, lambda move: move.id)
         self.verdicts = Table(journal, Verdict, lambda verdict: verdict.move)
-        self.orders = Table(journal, PendingOrder, lambda pending: pending.order.job)
+        self.gatherings = Table(journal, Gathering, lambda gathering: gathering.offer.move)
+        self.claims = Table(journal, ClaimId, lambda claim: claim, self._index_claim)
+        self.grants = Table(journal, Grant, lambda grant: grant.id, self._recount_grant)
+        self.orders = Table(journal, PendingOrders, lambda pending: pending.job)
         self.closures = Table(journal, CloseNode, lambda closure: (closure.name, closure.uid))
         self.boots = Table(journal, NodeBoots, lambda boots: boots.node)
 
         # The registry's own rows, mirrored from its feed and never stored here.
-        self.nodes = Table(journal, Node, lambda node: node.name)
+        self.nodes = Table(journal, Node, lambda node: node.name, self._index_node)
         self.nodes_known = False
+        # Events, which are announced with their commit and then dropped.
+        self.outcomes = Table(journal, RunOutcome, lambda event: (event.sender, event.token))
 
     @property
     def settings(self) -> Settings:
@@ -62,6 +81,12 @@ class State:
         self.counters.put(Counter(name=name, value=self.counter(name) + 1))
         return self.counter(name)
 
+    def raise_floor(self, name: str, floor: int) -> bool:
+        """Stores a peer's floor if it is higher than the last, and says whether it was."""
+        if higher := floor > self.counter(name):
+            self.counters.put(Counter(name=name, value=floor))
+        return higher
+
     def find(self, job_id: str) -> StoredJob:
         """An unfinished job that this server holds or has sent on. Otherwise says where to ask, or why."""
         key = self.directory.job_key(job_id)
@@ -69,7 +94,8 @@ class State:
         if stored and stored.job.state is not JobState.FINISHED:
             return stored
         if not stored and key.origin != self.name:
-            raise moved(str(key), key.origin)
+            listed = key.origin in self.directory
+            raise moved(str(key), key.origin) if listed else QfleetError(Code.UNKJOBID, str(key))
         issued = key.array_index is None and 0 < key.number // MAX_SERVERS <= self.counter("jobs")
         raise QfleetError(Code.HISTJOBID if stored or issued else Code.UNKJOBID, str(key))
 
@@ -82,9 +108,26 @@ class State:
 
     def _recount(self, before: StoredJob | None, after: StoredJob | None) -> None:
         if before:
-            self.occupancy.remove(before.job)
+            self.occupancy.count_job(before.job, -1)
         if after:
-            self.occupancy.add(after.job)
+            self.occupancy.count_job(after.job, +1)
+
+    def _recount_grant(self, before: Grant | None, after: Grant | None) -> None:
+        for grant, step in ((before, -1), (after, +1)):
+            if grant and isinstance(held := grant.outcome, ClaimNodes):
+                self.occupancy.count_slots(grant.id, grant.id.run.job, held.place, held.slots, step)
+
+    def _index_claim(self, before: ClaimId | None, after: ClaimId | None) -> None:
+        if before:
+            self.claims_by_job.remove(before.run.job, before)
+        if after:
+            self.claims_by_job.add(after.run.job, after)
+
+    def _index_node(self, before: Node | None, after: Node | None) -> None:
+        if before:
+            self.vnodes_by_host.remove(before.mom, before.name)
+        if after:
+            self.vnodes_by_host.add(after.mom, after.name)
 
 
 def moved(job_id: str, ask: str) -> QfleetError:

@@ -81,7 +81,21 @@ def layouts(state: State) -> list[Layout[Any]]:
                 bigint("hop", "move.hop"),
             ),
         ),
-        Layout("orders", state.orders, (text("job", "order.job"),)),
+        Layout(
+            "gatherings", state.gatherings, (text("job", "offer.move.job"), bigint("hop", "offer.move.hop"))
+        ),
+        Layout("claims", state.claims, (text("server", "server"), bigint("number", "number"))),
+        Layout(
+            "grants",
+            state.grants,
+            key=(
+                text("claimant", "id.claimant"),
+                bigint("number", "id.number"),
+                text("uid", "id.run.uid"),
+                bigint("hop", "id.hop"),
+            ),
+        ),
+        Layout("orders", state.orders, (text("job", "job"),)),
         Layout("closures", state.closures, (text("node", "name"), text("uid", "uid"))),
         Layout("boots", state.boots, (text("node", "node"),)),
     ]

@@ -15,7 +15,7 @@ from qfleet_schemas.jobs import Job, JobSpec
 
 
 def submit(state: State, owner: str, request: SubmitJob, uid: str, now: float) -> JobSubmitted:
-    _check_spec(request.spec)
+    check_spec(request.spec)
     queue, spec = admit(state, owner, request.queue, request.spec)
     job = Job(
         id=str(JobKey(state.name, state.count_up("jobs") * MAX_SERVERS + state.server.index)),
@@ -60,7 +60,7 @@ def _keep_blob(state: State, owner: str, blob: Blob) -> tuple[str, ...]:
     return blob.pieces + keep_pieces(state, owner, [blob.data] if blob.data else [])
 
 
-def _check_spec(spec: JobSpec) -> None:
+def check_spec(spec: JobSpec) -> None:
     if spec.chunk_count > MAX_CHUNKS:
         raise QfleetError(Code.BADATVAL, f"`select` has {spec.chunk_count} chunks; the limit is {MAX_CHUNKS}")
     for field in ("workdir", "stdout", "stderr", "shell"):

@@ -71,6 +71,7 @@ class BlockingClient:
     delete = _blocking(Client.delete)
     hold = _blocking(Client.hold)
     release = _blocking(Client.release)
+    alter = _blocking(Client.alter)
     run = _blocking(Client.run)
     move = _blocking(Client.move)
     nodes = _blocking(Client.nodes)

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Self
 
 from qfleet.client.session import Listing, Session
+from qfleet.pbs.alteration import Alterations
+from qfleet.pbs.qsub_arguments import parse_options
 from qfleet.pbs.submission import prepare_script
 from qfleet.runtime.bus import Bus
 from qfleet.runtime.config import Home
 from qfleet.runtime.directory import Directory
 from qfleet_schemas import endpoints, subjects
-from qfleet_schemas.errors import QfleetError, Unreachable
+from qfleet_schemas.errors import Unreachable
 from qfleet_schemas.identity import Role, Sender
 from qfleet_schemas.job_requests import JobMoved, JobStarted, RunAccepted
 from qfleet_schemas.jobs import Job, JobState
@@ -32,6 +34,8 @@ _LONGEST_PAUSE = 1.0
 class Client:
     """Talks to one site. Get one from `connect` or `connect_with_key`.
 
+    With `whole_site=False` it addresses `server` alone, and lists only that server's jobs and nodes.
+
     A refusal raises `QfleetError`. Silence raises `Unreachable`, which leaves the outcome unknown.
     """
 
@@ -40,24 +44,28 @@ class Client:
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, home: StrPath | None = None, *, server: str | None = None) -> AsyncIterator[Self]:
+    async def connect(
+        cls, home: StrPath | None = None, *, server: str | None = None, whole_site: bool = True
+    ) -> AsyncIterator[Self]:
         """For whoever started the local fleet in `home`. The defaults are QFLEET_HOME and PBS_DEFAULT."""
         fleet_home = Home.find(home)
         config = fleet_home.read_config()
         chosen = config.directory.resolve(server or os.environ.get("PBS_DEFAULT") or config.servers[0].name)
         sender = Sender.service(chosen.site, Role.FRONTEND, chosen.name)
         async with _joined(config.nats_url, sender, fleet_home.seed_file(sender)) as bus:
-            yield cls(Session(bus, config.directory, chosen.name, pwd.getpwuid(os.geteuid()).pw_name))
+            yield cls(
+                Session(bus, config.directory, chosen.name, pwd.getpwuid(os.geteuid()).pw_name, whole_site)
+            )
 
     @classmethod
     @asynccontextmanager
     async def connect_with_key(
-        cls, *, nats_url: str, seed_file: StrPath, subject_prefix: str, server: str
+        cls, *, nats_url: str, seed_file: StrPath, subject_prefix: str, server: str, whole_site: bool = True
     ) -> AsyncIterator[Self]:
         """For an outside program, with what `qfleet key add` printed."""
         async with _joined(nats_url, subjects.sender_of(subject_prefix), Path(seed_file)) as bus:
             status = await bus.call(endpoints.SERVER_STATUS, server, GetServer())
-            yield cls(Session(bus, Directory(status.fleet), server, None))
+            yield cls(Session(bus, Directory(status.fleet), server, None, whole_site))
 
     async def submit(
         self,
@@ -73,7 +81,7 @@ class Client:
         """
         submission = prepare_script(
             os.fsencode(script),
-            shlex.split(options) if isinstance(options, str) else options,
+            _words(options),
             workdir=os.fsencode(Path.cwd() / (workdir or "")),
             environ=os.environb,
             host=socket.gethostname(),
@@ -82,10 +90,7 @@ class Client:
 
     async def job(self, job: str) -> Job:
         """The job as it stands, wherever it is, finished or not."""
-        found = (await self._session.find_jobs([job]))[job]
-        if isinstance(found, QfleetError):
-            raise found
-        return found
+        return await self._session.find_job(job)
 
     async def jobs(
         self,
@@ -104,7 +109,9 @@ class Client:
         async with asyncio.timeout(timeout):
             while True:
                 with suppress(Unreachable):
-                    if (found := await self.job(job)).state is JobState.FINISHED:
+                    # Once the origin knows, no listing shows the job as unfinished.
+                    found = await self._session.find_job(job, ask_holder=False)
+                    if found.state is JobState.FINISHED:
                         return found
                 await asyncio.sleep(pause)
                 pause = min(1.3 * pause, _LONGEST_PAUSE)
@@ -119,18 +126,31 @@ class Client:
     async def release(self, job: str) -> None:
         await self._session.release(job)
 
+    async def alter(self, job: str, options: str | Sequence[str]) -> None:
+        """`options` are qalter's."""
+        await self._session.alter(job, Alterations(parse_options(_words(options))))
+
     async def run(
-        self, job: str, exec_vnode: str = "", *, extend: str = "", wait: bool = True
+        self, job: str, exec_vnode: str = "", *, extend: str = "", wait: bool = True, token: str | None = None
     ) -> JobStarted | RunAccepted:
-        """Starts a waiting job now, as `qrun` does. Needs a manager, or a key with the `run` right."""
-        return await self._session.run(job, exec_vnode, extend=extend, wait=wait)
+        """Starts a waiting job now, as `qrun` does. Needs a manager, or a key with the `run` right.
+
+        After `wait=False`, the same call with the same `token` and `wait=True` gives the outcome.
+        """
+        return await self._session.run(job, exec_vnode, extend=extend, wait=wait, token=token)
 
     async def move(self, job: str, *, queue: str | None = None, server: str | None = None) -> JobMoved:
         return await self._session.move(job, queue=queue, server=server)
 
     async def nodes(self, *, at: str | None = None) -> list[CachedNode]:
-        """Every node of the fleet, from the cache of the server `at`."""
-        return await self._session.list_nodes(at=at)
+        """Every node of the fleet, from the cache of the server `at`. A `stale` one's server is silent."""
+        session = self._session
+        nodes = await session.list_nodes(at=at)
+        return [entry for entry in nodes if session.whole_site or entry.node.server == session.server]
+
+
+def _words(options: str | Sequence[str]) -> Sequence[str]:
+    return shlex.split(options) if isinstance(options, str) else options
 
 
 @asynccontextmanager

@@ -2,21 +2,23 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, Literal, TypeVar
 
-from msgspec.structs import replace
-
+from qfleet.client.finding import find_jobs, in_parts, job_pages, latest, latest_copies
+from qfleet.pbs.alteration import Alterations
 from qfleet.pbs.submission import Submission
 from qfleet.runtime.blobs import upload
-from qfleet.runtime.bus import BRIEF, PATIENT, Bus
+from qfleet.runtime.bus import BRIEF, Bus
 from qfleet.runtime.directory import Directory
+from qfleet.runtime.trail import follow_trail
 from qfleet_schemas import endpoints
-from qfleet_schemas.endpoints import Endpoint, Reply, Request
+from qfleet_schemas.endpoints import Endpoint, Reply
 from qfleet_schemas.errors import Code, QfleetError, Unreachable
 from qfleet_schemas.job_requests import (
-    MAX_IDS,
+    AlterJob,
     DeleteJob,
     ExplainJobs,
     HoldJob,
@@ -30,10 +32,12 @@ from qfleet_schemas.job_requests import (
     SubmitJob,
 )
 from qfleet_schemas.jobs import Job, JobState
+from qfleet_schemas.message import Change
 from qfleet_schemas.nodes import CachedNode, ListLoads, ListNodes, NodeJobs
 from qfleet_schemas.settings import Edit, GetServer, Manage, ManageServer, ServerStatus
 
 T = TypeVar("T")
+Order = TypeVar("Order", bound=Change)
 Verb = Literal["create", "set", "delete"]
 
 _REASONS_PER_REQUEST = 200
@@ -49,12 +53,16 @@ class Listing(Generic[T]):
 
 @dataclass(frozen=True)
 class Session:
-    """`server` is the default for requests that name none. An outside program has no `user`."""
+    """`server` is the default for requests that name none. An outside program has no `user`.
+
+    Without `whole_site`, listings are that server's alone, and requests about a job go to it first.
+    """
 
     bus: Bus
     directory: Directory
     server: str
     user: str | None
+    whole_site: bool = True
 
     @property
     def site(self) -> str:
@@ -92,11 +100,21 @@ class Session:
         request = ReleaseJob(token=_new_token(), user=self.user, job=job)
         await self._call_holder(endpoints.JOB_RELEASE, job, request)
 
+    async def alter(self, job: str, alterations: Alterations) -> None:
+        spec = (await self.find_job(job)).spec if alterations.needs_job else None
+        request = AlterJob(token=_new_token(), user=self.user, job=job, alteration=alterations.for_job(spec))
+        await self._call_holder(endpoints.JOB_ALTER, job, request)
+
     async def run(
-        self, job: str, exec_vnode: str = "", *, extend: str = "", wait: bool = True
+        self, job: str, exec_vnode: str = "", *, extend: str = "", wait: bool = True, token: str | None = None
     ) -> JobStarted | RunAccepted:
         request = RunJob(
-            token=_new_token(), user=self.user, job=job, exec_vnode=exec_vnode, extend=extend, wait=wait
+            token=token or _new_token(),
+            user=self.user,
+            job=job,
+            exec_vnode=exec_vnode,
+            extend=extend,
+            wait=wait,
         )
         return await self._call_holder(endpoints.JOB_RUN, job, request)
 
@@ -104,29 +122,15 @@ class Session:
         request = MoveJob(token=_new_token(), user=self.user, job=job, queue=queue, server=server)
         return await self._call_holder(endpoints.JOB_MOVE, job, request)
 
-    async def find_jobs(self, ids: Sequence[str]) -> dict[str, Job | QfleetError]:
-        """Each id's job, finished or not, as its origin knows it; or else why there is none to show."""
-        found: dict[str, Job | QfleetError] = {}
-        wanted: dict[str, dict[str, str]] = {}
-        for written in ids:
-            try:
-                key = self.directory.job_key(written)
-                found[written] = QfleetError(Code.UNKJOBID, str(key))
-                wanted.setdefault(key.origin, {})[written] = str(key)
-            except QfleetError as error:
-                found[written] = error
-
-        async def ask(origin: str, full_ids: dict[str, str]) -> None:
-            jobs: dict[str, Job] = {}
-            try:
-                for part in _parts(list(full_ids.values()), MAX_IDS):
-                    jobs |= {job.id: job async for job in self._pages(origin, ListJobs(ids=part))}
-            except QfleetError as error:
-                found.update(dict.fromkeys(full_ids, error))
-            found.update({written: jobs[full] for written, full in full_ids.items() if full in jobs})
-
-        await asyncio.gather(*(ask(origin, full_ids) for origin, full_ids in wanted.items()))
+    async def find_job(self, job: str, *, ask_holder: bool = True) -> Job:
+        found = (await find_jobs(self.bus, self.directory, [job], ask_holders=ask_holder))[job]
+        if isinstance(found, QfleetError):
+            raise found
         return found
+
+    async def find_jobs(self, ids: Sequence[str]) -> dict[str, Job | QfleetError]:
+        """Each id's job, finished or not; or else why there is none to show."""
+        return await find_jobs(self.bus, self.directory, ids)
 
     async def list_jobs(
         self,
@@ -140,13 +144,11 @@ class Session:
 
         async def of_server(name: str) -> list[Job]:
             request = ListJobs(finished=finished, owner=owner, queue=queue)
-            return [job async for job in self._pages(name, request)]
+            return [job async for job in job_pages(self.bus, name, request)]
 
         copies = await self._ask_each(server, of_server)
-        latest = {job.id: job for job in sorted(copies.items, key=lambda job: job.progress)}
-        return Listing(
-            sorted(latest.values(), key=lambda job: (job.created, len(job.id), job.id)), copies.unreachable
-        )
+        jobs = sorted(latest(copies.items).values(), key=lambda job: (job.created, len(job.id), job.id))
+        return Listing(jobs, copies.unreachable)
 
     async def explain(self, jobs: Iterable[Job]) -> dict[str, str]:
         """Why queued jobs wait, by id. A scheduler that does not answer adds nothing."""
@@ -157,7 +159,7 @@ class Session:
         reasons: dict[str, str] = {}
         for server, ids in waiting.items():
             try:
-                for part in _parts(ids, _REASONS_PER_REQUEST):
+                for part in in_parts(ids, _REASONS_PER_REQUEST):
                     reply = await self.bus.call(endpoints.JOB_EXPLAIN, server, ExplainJobs(ids=part), BRIEF)
                     reasons |= reply.reasons
             except Unreachable:
@@ -170,7 +172,7 @@ class Session:
         """From the cache of the server `at`, which covers the whole fleet."""
         nodes: list[CachedNode] = []
         while True:
-            after = (nodes[-1].node.server, nodes[-1].node.name) if nodes else None
+            after = nodes[-1].node.host_key if nodes else None
             request = ListNodes(site=site, name=name, after=after)
             page = await self.bus.call(endpoints.NODE_LIST, self.address(at), request)
             nodes += page.nodes
@@ -216,32 +218,26 @@ class Session:
                 raise
             await self.bus.call(endpoints.NODE_MANAGE, error.server, request)
 
-    async def _call_holder(self, endpoint: Endpoint[Request, Reply], job: str, request: Request) -> Reply:
-        """Starts at the job's origin and follows its trail, which may lead back while a report is late."""
-        server = self.directory.job_key(job).origin
-        clock = asyncio.get_running_loop().time
-        deadline, pause = clock() + PATIENT.total, 0.0
-        while True:
-            try:
-                return await self.bus.call(endpoint, server, request)
-            except QfleetError as error:
-                if error.code is not Code.JOB_MOVED or error.server is None or clock() > deadline:
-                    raise
-                server = error.server
-            await asyncio.sleep(pause)
-            pause = min(2 * pause + 0.01, 0.5)
-
-    async def _pages(self, server: str, request: ListJobs) -> AsyncIterator[Job]:
-        while True:
-            page = await self.bus.call(endpoints.JOB_LIST, server, request)
-            for job in page.jobs:
-                yield job
-            if not page.more:
-                return
-            request = replace(request, after=page.jobs[-1].id)
+    async def _call_holder(self, endpoint: Endpoint[Order, Reply], job: str, request: Order) -> Reply:
+        """The trail starts at the job's origin. If that is down, a sibling that holds the job will do."""
+        ask = partial(self.bus.call, endpoint)
+        key = self.directory.job_key(job)
+        failure = QfleetError(Code.UNKJOBID, str(key))
+        try:
+            if key.origin in self.directory:
+                return await follow_trail(ask, key.origin if self.whole_site else self.server, request)
+        except Unreachable as silence:
+            if silence.maybe_done or silence.server != key.origin:
+                raise
+            failure = silence
+        copies = await latest_copies(self.bus, self.site_servers, [str(key)])
+        holder = next((copy.server for copy in copies.values() if copy.server != key.origin), None)
+        if holder is None:
+            raise failure
+        return await follow_trail(ask, holder, request)
 
     async def _ask_each(self, only: str | None, ask: Callable[[str], Awaitable[list[T]]]) -> Listing[T]:
-        if only:
+        if only or not self.whole_site:
             return Listing(await ask(self.address(only)))
         listing: Listing[T] = Listing([])
 
@@ -257,7 +253,3 @@ class Session:
 
 def _new_token() -> str:
     return secrets.token_hex(16)
-
-
-def _parts(ids: list[str], size: int) -> list[tuple[str, ...]]:
-    return [tuple(ids[start : start + size]) for start in range(0, len(ids), size)]

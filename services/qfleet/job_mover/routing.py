@@ -1,47 +1,77 @@
-"""Where a request is to take its job."""
+"""Where a request is to take its job, and whose the other vnodes are.
+
+Each server on the route is probed before the job departs. So a stale cache is refreshed, and a server
+that is down is found out, while the job is still untouched in its queue.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
 
 from qfleet.pbs.exec_vnode import parse_exec_vnode
 from qfleet.pbs.extend import parse_extend
-from qfleet.runtime.bus import BRIEF, Bus
+from qfleet.runtime.bus import Bus, Patience
 from qfleet.runtime.directory import Directory
 from qfleet_schemas import endpoints
 from qfleet_schemas.errors import TRY_AGAIN, Code, Error, QfleetError, Unreachable
 from qfleet_schemas.job_requests import MoveJob, RunJob
-from qfleet_schemas.moves import PlaceJob, Route
-from qfleet_schemas.nodes import ListNodes
-from qfleet_schemas.settings import Ping, ServerInfo
+from qfleet_schemas.moves import PlaceJob, Probe, Route
+from qfleet_schemas.nodes import LocateNodes
+from qfleet_schemas.settings import ServerInfo
+
+_PROBING = Patience(total=0.5, while_absent=0)
 
 
 class Router:
-    def __init__(self, bus: Bus, directory: Directory, server: ServerInfo) -> None:
+    """`is_live` says whether a sibling's heartbeats are coming."""
+
+    def __init__(
+        self, bus: Bus, directory: Directory, server: ServerInfo, is_live: Callable[[str], bool]
+    ) -> None:
         self._bus = bus
         self._directory = directory
         self._server = server
+        self._is_live = is_live
 
     async def route(self, request: RunJob | MoveJob) -> Route | Error:
         """A refusal is a value: the request may be a repeat, whose first answer the batch server has."""
         try:
-            route = await self._find(request)
-            await self._check_destination(self._directory[route.server])
+            if isinstance(request, RunJob):
+                return await self._route_run(request)
+            server = self._sibling(request.server or self._server.name, strict=False)
+            await self._probe(server, [])
+            return Route(server=server)
         except QfleetError as refusal:
             if refusal.code in TRY_AGAIN:
                 raise
             return refusal.as_reply()
-        return route
 
-    async def _find(self, request: RunJob | MoveJob) -> Route:
-        if isinstance(request, MoveJob):
-            return Route(server=self._directory.resolve(request.server or self._server.name).name)
+    async def _route_run(self, request: RunJob) -> Route:
         address = parse_extend(request.extend).get("on_server")
-        named = None if address is None else self._directory.resolve(address, strict=True).name
+        named = None if address is None else self._sibling(address, strict=True)
+        chosen = ""
         if not request.exec_vnode:
-            return await self._ask_scheduler(request.job, named)
-        mother_superior = parse_exec_vnode(request.exec_vnode)[0].node
-        return Route(server=named or await self._owner_of(mother_superior))
+            placement = await self._ask_scheduler(request.job, named)
+            named, chosen = placement.server, placement.exec_vnode
+        nodes = list(dict.fromkeys(slot.node for slot in parse_exec_vnode(chosen or request.exec_vnode)))
+        try:
+            owners = await self._owners(nodes, named, refresh=False)
+            await self._probe_owners(owners)
+        except _NotItsNode:
+            owners = await self._owners(nodes, named, refresh=True)
+            await self._probe_owners(owners)
+        server = owners[nodes[0]]
+        elsewhere = {node: owner for node, owner in owners.items() if owner != server}
+        return Route(server=server, exec_vnode=chosen, elsewhere=elsewhere)
+
+    def _sibling(self, address: str, *, strict: bool) -> str:
+        server = self._directory.resolve(address, strict=strict)
+        if server.site != self._server.site:
+            raise QfleetError(Code.PERM, f"{server.name} is at another site, {server.site}")
+        return server.name
 
     async def _ask_scheduler(self, job: str, server: str | None) -> Route:
         if server:
-            await self._check_destination(self._directory[server])
+            await self._probe(server, [])
         try:
             return await self._bus.call(
                 endpoints.JOB_PLACE, self._server.name, PlaceJob(job=job, server=server)
@@ -49,20 +79,42 @@ class Router:
         except Unreachable as silence:
             raise QfleetError(Code.NOSCHEDULER, f"{silence.detail}; name the vnodes instead") from None
 
-    async def _owner_of(self, node: str) -> str:
-        request = ListNodes(site=self._server.site, name=node)
-        claims = (await self._bus.call(endpoints.NODE_LIST, self._server.name, request)).nodes
-        if not claims:
-            raise QfleetError(Code.UNKNODE, f"site {self._server.site} has no node {node}")
-        # Of two servers that claim a node, only one hears from its mom.
-        return min(claims, key=lambda claim: claim.node.down_reason is not None).node.server
+    async def _owners(self, nodes: Sequence[str], named: str | None, *, refresh: bool) -> dict[str, str]:
+        """The server that was named stands for the first node, and saves its look-up."""
+        owners = {nodes[0]: named} if named else {}
+        if wanted := tuple(nodes[len(owners) :]):
+            found = await self._bus.call(
+                endpoints.NODE_LOCATE, self._server.name, LocateNodes(names=wanted, refresh=refresh)
+            )
+            for node in wanted:
+                if node not in found.owners and found.silent:
+                    raise QfleetError(
+                        Code.NOSERVER,
+                        f"{node} may be a node of {' or '.join(found.silent)}, which does not answer",
+                    )
+                if node not in found.owners:
+                    raise QfleetError(Code.UNKNODE, f"site {self._server.site} has no node {node}")
+            owners |= found.owners
+        return owners
 
-    async def _check_destination(self, destination: ServerInfo) -> None:
-        """A job that left for a server that is down could only wait in transit until it came back."""
-        if destination.site != self._server.site:
-            raise QfleetError(Code.PERM, f"{destination.name} is at another site, {destination.site}")
-        if destination != self._server:
-            try:
-                await self._bus.call(endpoints.SERVER_PING, destination.name, Ping(), BRIEF)
-            except Unreachable as silence:
+    async def _probe_owners(self, owners: Mapping[str, str]) -> None:
+        by_server: dict[str, list[str]] = {}
+        for node, server in owners.items():
+            by_server.setdefault(server, []).append(node)
+        await asyncio.gather(*(self._probe(server, nodes) for server, nodes in by_server.items()))
+
+    async def _probe(self, server: str, nodes: Sequence[str]) -> None:
+        """A server that is merely slow gets the benefit of the doubt."""
+        if server == self._server.name:
+            return
+        try:
+            await self._bus.call(endpoints.MOVE_PROBE, server, Probe(nodes=tuple(nodes)), _PROBING)
+        except Unreachable as silence:
+            if not (silence.maybe_done and self._is_live(server)):
                 raise QfleetError(Code.NOSERVER, silence.detail) from None
+        except QfleetError as refusal:
+            raise _NotItsNode(refusal.code, refusal.detail) from None
+
+
+class _NotItsNode(QfleetError):
+    """A server has denied owning a node that we took for one of its own."""

@@ -3,18 +3,24 @@
 import asyncio
 from functools import partial
 
+from msgspec.structs import replace
+
 from qfleet.job_mover.driver import Driver
 from qfleet.job_mover.routing import Router
 from qfleet.runtime import work_queue
 from qfleet.runtime.bus import FOREVER
 from qfleet.runtime.errands import Errands
+from qfleet.runtime.feeds import Follower
 from qfleet.runtime.responder import Responder
 from qfleet.runtime.service import Context, run_together
+from qfleet.runtime.trail import follow_trail
 from qfleet_schemas import endpoints
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.identity import Sender
 from qfleet_schemas.job_requests import JobMoved, JobStarted, MoveJob, RunAccepted, RunJob
-from qfleet_schemas.moves import Depart, Departed, ListMoves, MoveId
+from qfleet_schemas.moves import Depart, Departed, Forward, ListMoves, MoveId
+
+_Departure = Departed | JobStarted | JobMoved
 
 _SECONDS_BETWEEN_SWEEPS = 5
 _SECONDS_TO_AWAIT_A_VERDICT = 25
@@ -29,7 +35,14 @@ class _Mover:
         self._context = context
         self._bus = context.bus
         self._server = context.server.name
-        self._router = Router(context.bus, context.config.directory, context.server)
+        directory = context.config.directory
+        # Only their heartbeats matter here, and the settings feed is the quietest.
+        self._siblings = {
+            server.name: Follower(context.bus, endpoints.SETTINGS_FEED, server, lambda _: None)
+            for server in directory.of_site(context.server.site)
+            if server != context.server
+        }
+        self._router = Router(context.bus, directory, context.server, lambda name: self._siblings[name].live)
         self._driver = Driver(context.bus)
         self._moves = Errands()
 
@@ -44,35 +57,54 @@ class _Mover:
         async with Responder(self._bus, self._server) as responder:
             await responder.serve(endpoints.JOB_RUN, self._run_job)
             await responder.serve(endpoints.JOB_MOVE, self._move_job)
+            await responder.serve(endpoints.MOVE_FORWARD, self._take_over)
             await run_together(
                 self._moves.run(),
                 work_queue.consume(
                     self._bus, self._server, endpoints.JOB_RUN, self._run_queued, queue_opened
                 ),
                 sweep_when_open(),
+                *(sibling.run() for sibling in self._siblings.values()),
             )
 
     async def _run_job(self, sender: Sender, request: RunJob) -> JobStarted | RunAccepted:
-        return _as_run_reply(await self._carry_out(sender, request, wait=request.wait))
+        reply = await self._take_to_holder(sender, request)
+        if isinstance(reply, Departed):
+            return RunAccepted(job=reply.move.job, server=reply.move.destination)
+        assert isinstance(reply, JobStarted)
+        return reply if request.wait else RunAccepted(job=reply.job, server=reply.server)
 
     async def _run_queued(self, sender: Sender, request: RunJob) -> JobStarted | RunAccepted:
-        return _as_run_reply(await self._carry_out(sender, request, wait=False))
+        return await self._run_job(sender, replace(request, wait=False))
 
     async def _move_job(self, sender: Sender, request: MoveJob) -> JobMoved:
-        reply = await self._carry_out(sender, request, wait=True)
+        reply = await self._take_to_holder(sender, request)
         assert isinstance(reply, JobMoved)
         return reply
 
-    async def _carry_out(
-        self, sender: Sender, request: RunJob | MoveJob, *, wait: bool
-    ) -> Departed | JobStarted | JobMoved:
+    async def _take_over(self, _: Sender, forward: Forward) -> _Departure:
+        return await self._carry_out(forward.sender, forward.request)
+
+    async def _take_to_holder(self, sender: Sender, request: RunJob | MoveJob) -> _Departure:
+        """Only the mover of the server that holds a job can move it."""
+
+        async def ask(server: str, request: RunJob | MoveJob) -> _Departure:
+            if server == self._server:
+                return await self._carry_out(sender, request)
+            return await self._bus.call(
+                endpoints.MOVE_FORWARD, server, Forward(sender=sender, request=request)
+            )
+
+        return await follow_trail(ask, self._server, request)
+
+    async def _carry_out(self, sender: Sender, request: RunJob | MoveJob) -> _Departure:
         """Settling replaces `Departed` with the outcome under the same token, so asking again fetches it."""
         depart = Depart(sender=sender, request=request, route=await self._router.route(request))
         while isinstance(
             reply := await self._bus.call(endpoints.MOVE_DEPART, self._server, depart), Departed
         ):
             move = self._drive(reply.move)
-            if not wait:
+            if isinstance(request, RunJob) and not request.wait:
                 break
             settled, _ = await asyncio.wait([move], timeout=_SECONDS_TO_AWAIT_A_VERDICT)
             if not settled:
@@ -88,10 +120,3 @@ class _Mover:
             for move in (await self._bus.call(endpoints.MOVE_LIST, self._server, ListMoves(), FOREVER)).moves:
                 self._drive(move)
             await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
-
-
-def _as_run_reply(reply: Departed | JobStarted | JobMoved) -> JobStarted | RunAccepted:
-    if isinstance(reply, Departed):
-        return RunAccepted(job=reply.move.job, server=reply.move.destination)
-    assert isinstance(reply, JobStarted)
-    return reply

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
-from qfleet.pbs.sizes import format_kilobytes, parse_size
+from qfleet.pbs.sizes import format_kilobytes, format_size, parse_size
 from qfleet.pbs.values import parse_integer
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.fields import MAX_CHUNKS, MAX_COUNT, NODE_NAME_PATTERN
@@ -42,7 +43,9 @@ def slots_for(spec: JobSpec, text: str) -> tuple[Slot, ...]:
 
 def format_exec_vnode(slots: Sequence[Slot]) -> str:
     def term(slot: Slot) -> str:
-        mem = f":mem={format_kilobytes(slot.mem)}" if slot.mem else ""
+        # Rounding would ask for more than the scheduler found room for.
+        size = format_size(slot.mem) if slot.mem % 1024 else format_kilobytes(slot.mem)
+        mem = f":mem={size}" if slot.mem else ""
         ngpus = f":ngpus={slot.ngpus}" if slot.ngpus else ""
         return f"({slot.node}:ncpus={slot.ncpus}{mem}{ngpus})"
 
@@ -50,12 +53,12 @@ def format_exec_vnode(slots: Sequence[Slot]) -> str:
 
 
 def format_exec_host(slots: Sequence[Slot]) -> str:
-    """`n1/0*2+n1/1*2`: each chunk's node, its rank among the job's chunks there, and its cpus."""
+    """`n1/0*2+n1/1*2`: each chunk's host, its rank among the job's chunks there, and its cpus."""
     seen: Counter[str] = Counter()
     terms = []
     for slot in slots:
-        terms.append(f"{slot.node}/{seen[slot.node]}" + ("" if slot.ncpus == 1 else f"*{slot.ncpus}"))
-        seen[slot.node] += 1
+        terms.append(f"{slot.mom}/{seen[slot.mom]}" + ("" if slot.ncpus == 1 else f"*{slot.ncpus}"))
+        seen[slot.mom] += 1
     return "+".join(terms)
 
 
@@ -68,7 +71,7 @@ def _parse_term(term: str, position: int) -> Slot:
     if not _NODE_NAME.match(node):
         raise _mistake(Code.BADNODESPEC, f"expected a vnode name, not {node[:80]!r}", position)
     position += len(node) + 1
-    amounts: dict[str, int] = {}
+    amounts: dict[str, Any] = {}
     for setting in settings:
         name, _, value = setting.partition("=")
         if name not in RESOURCES:

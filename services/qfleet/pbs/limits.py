@@ -25,7 +25,7 @@ def admit(settings: Settings, queue_name: str | None, spec: JobSpec) -> tuple[Qu
     if spec.walltime is None and default is not None:
         spec = replace(spec, walltime=default)
     if queue.resources_max != _NO_LIMITS:
-        _check_limits(queue, spec)
+        check_limits(queue, spec)
     return queue, spec
 
 
@@ -35,7 +35,7 @@ def format_amount(resource: str, amount: int) -> str:
     return format_size(amount) if resource == "mem" else str(amount)
 
 
-def _check_limits(queue: Queue, spec: JobSpec) -> None:
+def check_limits(queue: Queue, spec: JobSpec) -> None:
     asked = asdict(spec.total) | {"walltime": spec.walltime or 0}
     for resource, limit in asdict(queue.resources_max).items():
         if limit is not None and asked[resource] > limit:

@@ -16,5 +16,7 @@ def output_paths(job: Job) -> tuple[bytes, bytes]:
 def _path(job: Job, asked: bytes | None, letter: str, suffix: str) -> bytes:
     if asked is None:
         number = re.sub(r"\[(\d+)\]", r".\1", job.id.partition(".")[0])
-        return posixpath.join(job.spec.workdir, f"{job.spec.name}.{letter}{number}".encode())
+        return posixpath.join(
+            job.spec.workdir, f"{job.submit_name or job.spec.name}.{letter}{number}".encode()
+        )
     return asked + f"{job.id}.{suffix}".encode() if asked.endswith(b"/") else asked

@@ -16,9 +16,6 @@ Reply = TypeVar("Reply", bound=Message)
 
 TOKEN_LIFETIME = 24 * 3600
 
-# Neither a redirection nor "try again" is an answer: the same request may rightly come back.
-_UNDECIDED = TRY_AGAIN | {Code.JOB_MOVED}
-
 
 class Receipt(Record, frozen=True, kw_only=True):
     """`key` stands for a token in its scope, and `fingerprint` for the request that used it."""
@@ -28,7 +25,7 @@ class Receipt(Record, frozen=True, kw_only=True):
 
     @staticmethod
     def of(sender: Sender, request: Change) -> "Receipt":
-        scope = (sender, request.user, type(request).__name__, request.token)
+        scope = (sender, request.user, type(request).__name__, request.token, request.redirects)
         return Receipt(key=_hash(scope), fingerprint=_hash(request))
 
 
@@ -64,9 +61,16 @@ def outcome_of(journal: Journal, decide: Callable[[], Reply]) -> Reply | Error:
         with journal.all_or_nothing():
             return decide()
     except QfleetError as refusal:
-        if refusal.code in _UNDECIDED:
+        if refusal.code in TRY_AGAIN:
             raise
         return refusal.as_reply()
+
+
+def unless_refused(outcome: Reply | Error) -> Reply:
+    """The way back: raises a refusal once it is stored."""
+    if isinstance(outcome, Error):
+        raise QfleetError.from_reply(outcome)
+    return outcome
 
 
 def _hash(value: object) -> str:

@@ -98,8 +98,13 @@ class Bus:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def publish(self, subject: str, message: Message) -> None:
+        await self.send(subject, codec.encode(message))
+
+    async def send(self, subject: str, payload: bytes, reply: str = "") -> None:
         """At most once: while NATS is away the message is dropped, and whoever needs it asks again."""
-        await self._send(subject, codec.encode(message))
+        if self.connection.is_connected:
+            with suppress(NatsError):
+                await self.connection.publish(subject, payload, reply)
 
     async def wake(self, node: str) -> None:
         await self.publish(subjects.wake(self.prefix, node), Wake())
@@ -118,11 +123,6 @@ class Bus:
         with suppress(NatsError):
             await self.connection.flush()
 
-    async def _send(self, subject: str, payload: bytes, reply: str = "") -> None:
-        if self.connection.is_connected:
-            with suppress(NatsError):
-                await self.connection.publish(subject, payload, reply)
-
     async def _ask(self, subject: str, payload: bytes, wait: float) -> Delivery | None:
         # Each attempt has its own unguessable inbox: a late reply is dropped, and none can be forged.
         inbox = f"{self._inbox}.{secrets.token_hex(12)}"
@@ -131,7 +131,7 @@ class Bus:
         self._awaited[inbox] = answer
         timer = loop.call_later(wait, _resolve, answer, None)
         try:
-            await self._send(subject, payload, inbox)
+            await self.send(subject, payload, inbox)
             return await answer
         finally:
             timer.cancel()

@@ -38,9 +38,14 @@ class Directory:
         return server
 
     def job_key(self, job_id: str) -> JobKey:
-        """Completes an id as people write it. The last digits of a bare number name its origin."""
-        written = parse_job_id(job_id)
-        origin = self._by_index.get(written.number % MAX_SERVERS)
-        if origin is None or written.origin not in (None, origin.name):
+        """Completes an id as people write it. The last digits of a bare number name its origin.
+
+        A full id may name an origin that is no longer listed, whose jobs can still be at its siblings.
+        """
+        number, array_index, written = parse_job_id(job_id)
+        if written is not None and written not in self:
+            return JobKey(written, number, array_index)
+        origin = self._by_index.get(number % MAX_SERVERS)
+        if origin is None or written not in (None, origin.name):
             raise QfleetError(Code.UNKJOBID, job_id)
-        return JobKey(origin.name, written.number, written.array_index)
+        return JobKey(origin.name, number, array_index)

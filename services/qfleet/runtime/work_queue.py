@@ -5,13 +5,14 @@ PostgreSQL, not by the stream, where one sender's message id could suppress anot
 """
 
 import asyncio
+import secrets
 from contextlib import suppress
 
-from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
-from nats.js import JetStreamContext, api
+from nats.js import api
 
 from qfleet.runtime.bus import Bus
+from qfleet.runtime.connection import Delivery
 from qfleet.runtime.logs import Log
 from qfleet.runtime.permissions import stream_name
 from qfleet.runtime.responder import Handler, answer
@@ -25,6 +26,9 @@ MAX_QUEUED = 100_000
 MAX_QUEUED_BYTES = 32 * 1024 * 1024
 _MAX_IN_HAND = 256
 _CONSUMER = "worker"
+_SECONDS_PER_PULL = 5
+_PULL = b'{"batch": 1, "expires": %d}' % (_SECONDS_PER_PULL * 10**9)
+_ACKNOWLEDGE, _COME_AGAIN = b"+ACK", b'-NAK {"delay": %d}' % 10**9
 
 
 async def consume(
@@ -36,37 +40,39 @@ async def consume(
 ) -> None:
     """Handles the queue for ever, making it anew if it is lost. Sets `opened` after the first attempt."""
 
-    async def handle(message: Msg) -> None:
-        sender = subjects.sender_of(message.subject)
-        reply = await answer(endpoint, handler, bus.sender.site, sender, message.data)
-        with suppress(NatsError):  # an unacknowledged message comes again
-            if isinstance(reply, Error) and reply.code in TRY_AGAIN:
-                await message.nak(delay=1)
-                return
-            await message.ack()
-        if isinstance(reply, Error):
+    async def handle(delivery: Delivery) -> None:
+        sender = subjects.sender_of(delivery.subject)
+        reply = await answer(endpoint, handler, bus.sender.site, sender, delivery.payload)
+        undecided = isinstance(reply, Error) and reply.code in TRY_AGAIN
+        await bus.send(delivery.reply, _COME_AGAIN if undecided else _ACKNOWLEDGE)
+        if isinstance(reply, Error) and not undecided:
             log.warning("queued_request_refused", sender=sender, error=reply.message)
 
-    async with asyncio.TaskGroup() as handlers:
+    # nats-py's own fetch takes a sender's `Status` header for the server's, and fails on it.
+    def receive(delivery: Delivery) -> None:
+        if delivery.reply:
+            handlers.create_task(handle(delivery))
+            delivered.set()
+
+    delivered = asyncio.Event()
+    inbox = f"{subjects.inbox(bus.sender)}.{secrets.token_hex(12)}"
+    async with asyncio.TaskGroup() as handlers, bus.listening(inbox, receive):
         while True:
             try:
-                queue = await _provision(bus, server, endpoint.operation)
-                opened.set()
-                try:
-                    while True:
-                        for message in await queue.fetch(1, timeout=5):
-                            handlers.create_task(handle(message))
-                finally:
-                    await queue.unsubscribe()
-            except TimeoutError:
-                pass  # idle, or the stream has gone, which looks the same
+                await _provision(bus, server, endpoint.operation)
             except NatsError as error:
                 log.warning("queue_trouble", error=str(error))
-                await asyncio.sleep(1)
             opened.set()
+            with suppress(TimeoutError):  # idle, or the stream has gone, which looks the same
+                while True:
+                    delivered.clear()
+                    await bus.send(
+                        f"$JS.API.CONSUMER.MSG.NEXT.{stream_name(server)}.{_CONSUMER}", _PULL, inbox
+                    )
+                    await asyncio.wait_for(delivered.wait(), _SECONDS_PER_PULL)
 
 
-async def _provision(bus: Bus, server: str, operation: str) -> JetStreamContext.PullSubscription:
+async def _provision(bus: Bus, server: str, operation: str) -> None:
     jetstream, stream = bus.connection.jetstream(), stream_name(server)
     await jetstream.add_stream(
         name=stream,
@@ -84,4 +90,3 @@ async def _provision(bus: Bus, server: str, operation: str) -> JetStreamContext.
         ack_wait=10,
         max_ack_pending=_MAX_IN_HAND,
     )
-    return await jetstream.pull_subscribe_bind(_CONSUMER, stream)

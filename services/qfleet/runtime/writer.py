@@ -11,11 +11,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from qfleet.runtime import storage
-from qfleet.runtime.answers import TOKEN_LIFETIME, Answer, Answers, Receipt, Reply
+from qfleet.runtime.answers import TOKEN_LIFETIME, Answer, Answers, Receipt, Reply, unless_refused
 from qfleet.runtime.database import Connection
 from qfleet.runtime.storage import RECORD, Column, Layout
 from qfleet.runtime.tables import Commit, Journal
-from qfleet_schemas.errors import Code, Error, QfleetError
+from qfleet_schemas.errors import Code, QfleetError
 
 T = TypeVar("T")
 
@@ -74,10 +74,9 @@ class Writer:
 
     async def decide_once(self, receipt: Receipt, reply_type: Any, decision: Callable[[], Reply]) -> Reply:
         """Like `decide`, but a repeat of the receipt's request gets the first answer."""
-        reply = await self.decide(lambda: self._answers.once(receipt, reply_type, decision), receipt)
-        if isinstance(reply, Error):
-            raise QfleetError.from_reply(reply)
-        return reply
+        return unless_refused(
+            await self.decide(lambda: self._answers.once(receipt, reply_type, decision), receipt)
+        )
 
     def post(self, decision: Callable[[], object]) -> None:
         """Queues a decision that nobody waits for, and that must not fail."""

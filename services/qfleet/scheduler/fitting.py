@@ -1,6 +1,6 @@
-"""Fitting one job's chunks onto one server's nodes."""
+"""Fitting one job's chunks onto nodes. A chunk lies within one vnode."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -11,65 +11,81 @@ from qfleet_schemas.runs import MAX_RUNS_PER_NODE
 
 
 def fit(spec: JobSpec, nodes: Collection[NodeLoad]) -> tuple[Slot, ...] | None:
-    """First fit, leaving nodes with gpus for last. The slots are in the order of the select statement."""
-    usable = sorted(
-        (node for node in nodes if _takes(node, spec)), key=lambda node: (node.available.ngpus, node.name)
-    )
+    """First fit in the order given, but nodes with gpus last. The slots follow the select statement."""
+    busy_hosts = {node.mom for node in nodes if node.jobs} if spec.place.sharing == "exclhost" else ()
+    usable = [node for node in nodes if _takes(node, spec) and node.mom not in busy_hosts]
+    usable.sort(key=lambda node: node.available.ngpus)
     if spec.place.arrangement == "pack":
-        total = spec.total
-        for node in usable:
-            if not node.free.lacks(total) and all(_may_use(chunk, node) for chunk in spec.select):
-                return tuple(_slot(chunk, node.name) for chunk in spec.each_chunk())
-        return None
-    return _spread(spec.select, usable, one_each=spec.place.arrangement != "free")
+        attempts = (_spread(spec.select, host, "free") for host in _by_host(usable))
+        return next(filter(None, attempts), None)
+    return _spread(spec.select, usable, spec.place.arrangement)
 
 
-def occupy(nodes: dict[str, NodeLoad], spec: JobSpec, slots: tuple[Slot, ...]) -> None:
-    for name, amounts in amounts_by_node(slots).items():
-        if node := nodes.get(name):
-            exclusive = node.exclusive or spec.place.exclusive
-            nodes[name] = replace(
-                node, assigned=node.assigned + amounts, jobs=node.jobs + 1, exclusive=exclusive
-            )
+def occupy(nodes: dict[str, NodeLoad], spec: JobSpec, slots: Sequence[Slot]) -> None:
+    taken = {name: amounts for name, amounts in amounts_by_node(slots).items() if name in nodes}
+    for name, amounts in taken.items():
+        node = nodes[name]
+        exclusive = node.exclusive or spec.place.exclusive
+        nodes[name] = replace(node, assigned=node.assigned + amounts, jobs=node.jobs + 1, exclusive=exclusive)
+    if spec.place.sharing == "exclhost":
+        hosts = {nodes[name].mom for name in taken}
+        nodes.update(
+            {name: replace(node, exclusive=True) for name, node in nodes.items() if node.mom in hosts}
+        )
 
 
-def shortfall(spec: JobSpec, servers: Sequence[Collection[NodeLoad]]) -> str:
-    """Why a job fits on none of these servers, in PBS's words: requested, available and total amounts."""
-    emptied = [
-        [NodeLoad(name=node.name, open=True, available=node.available) for node in of] for of in servers
-    ]
-    possible = any(fit(spec, nodes) for nodes in emptied)
+def can_span(spec: JobSpec) -> bool:
+    return spec.chunk_count > 1 and spec.place.arrangement != "pack"
+
+
+def shortfall(spec: JobSpec, nodes: Collection[NodeLoad]) -> str:
+    """Why a job does not fit, in PBS's words, with the requested, available and total amounts."""
+    possible = fit(
+        spec,
+        [NodeLoad(name=node.name, host=node.host, open=True, available=node.available) for node in nodes],
+    )
     verdict = "Not Running" if possible else "Can Never Run"
-    # A job runs within one server, so what counts is the best that any one of them has.
-    free = [sum((node.free for node in of if node.open), Amounts()) for of in servers]
-    total = [sum((node.available for node in of), Amounts()) for of in servers]
+    pools = [nodes] if can_span(spec) else _by_host(nodes)  # what counts is the best that any one pool has
+    free = [sum((node.free for node in pool if node.open), Amounts()) for pool in pools]
+    total = [sum((node.available for node in pool), Amounts()) for pool in pools]
     for resource in RESOURCES:
         asked, now, ever = (
-            max((getattr(amounts, resource) for amounts in each), default=0)
+            max([0, *(getattr(amounts, resource) for amounts in each)])
             for each in ([spec.total], free, total)
         )
-        if asked > max(now if possible else ever, 0):
-            r, a, t = (format_amount(resource, max(amount, 0)) for amount in (asked, now, ever))
+        if asked > (now if possible else ever):
+            r, a, t = (format_amount(resource, amount) for amount in (asked, now, ever))
             return f"{verdict}: Insufficient amount of resource: {resource} (R: {r} A: {a} T: {t})"
     return f"{verdict}: Not enough {'free' if possible else 'total'} nodes available"
 
 
-def _spread(select: Sequence[Chunk], nodes: list[NodeLoad], *, one_each: bool) -> tuple[Slot, ...] | None:
+def _by_host(nodes: Iterable[NodeLoad]) -> list[Collection[NodeLoad]]:
+    hosts: dict[str, list[NodeLoad]] = {}
+    for node in nodes:
+        hosts.setdefault(node.mom, []).append(node)
+    return list(hosts.values())
+
+
+def _spread(
+    select: Sequence[Chunk], nodes: Collection[NodeLoad], arrangement: str
+) -> tuple[Slot, ...] | None:
     free = {node.name: node.free for node in nodes}
     options = [
-        [node.name for node in nodes if _may_use(chunk, node) and not free[node.name].lacks(chunk.amounts)]
+        [node for node in nodes if _may_use(chunk, node) and not free[node.name].lacks(chunk.amounts)]
         for chunk in select
     ]
     placed: list[list[Slot]] = [[] for _ in select]
+    spent: set[str] = set()  # hosts when scattering, vnodes when scattering by vnode
     # The choosiest chunks go first, and then the largest, before others take the only nodes that suit them.
     for kind in sorted(range(len(select)), key=lambda kind: (len(options[kind]), -select[kind].ncpus)):
         chunk, slots = select[kind], placed[kind]
-        for name in options[kind]:
-            while len(slots) < chunk.count and name in free and not free[name].lacks(chunk.amounts):
-                slots.append(_slot(chunk, name))
-                free[name] -= chunk.amounts
-                if one_each:
-                    del free[name]
+        for node in options[kind]:
+            unit = node.mom if arrangement == "scatter" else node.name
+            while len(slots) < chunk.count and unit not in spent and not free[node.name].lacks(chunk.amounts):
+                slots.append(Slot(node=node.name, ncpus=chunk.ncpus, mem=chunk.mem, ngpus=chunk.ngpus))
+                free[node.name] -= chunk.amounts
+                if arrangement != "free":
+                    spent.add(unit)
         if len(slots) < chunk.count:
             return None
     return tuple(slot for slots in placed for slot in slots)
@@ -81,8 +97,4 @@ def _takes(node: NodeLoad, spec: JobSpec) -> bool:
 
 
 def _may_use(chunk: Chunk, node: NodeLoad) -> bool:
-    return chunk.host in (None, node.name) and chunk.vnode in (None, node.name)
-
-
-def _slot(chunk: Chunk, node: str) -> Slot:
-    return Slot(node=node, ncpus=chunk.ncpus, mem=chunk.mem, ngpus=chunk.ngpus)
+    return chunk.host in (None, node.mom) and chunk.vnode in (None, node.name)

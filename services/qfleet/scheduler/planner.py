@@ -4,27 +4,18 @@ import heapq
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from qfleet.pbs import limits
 from qfleet.runtime.feed_log import Update
 from qfleet.scheduler.backlog import Backlog, Shape, rank
-from qfleet.scheduler.fitting import fit, occupy, shortfall
+from qfleet.scheduler.room import Placement, Room
 from qfleet_schemas.errors import Code, QfleetError
-from qfleet_schemas.jobs import Job, JobState, Slot
+from qfleet_schemas.jobs import Job, JobState
 from qfleet_schemas.nodes import NodeLoad
 from qfleet_schemas.settings import Settings
 
-_FIRST_PAUSE = 0.05
-_LONGEST_PAUSE_BY_CAUSE = {Code.RESCUNAV: _FIRST_PAUSE, Code.SVRDOWN: 1, Code.NOSERVER: 1}
-_LONGEST_PAUSE = 30
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 30
+_LONGEST_PAUSE_BY_CAUSE = dict.fromkeys((Code.RESCUNAV, Code.SVRDOWN, Code.NOSERVER), 1)  # these soon pass
 _OUT_OF_DATE = (Code.NORUNALTEREDJOB, Code.HISTJOBID, Code.JOB_MOVED)
-
-
-class Placement(NamedTuple):
-    job: Job
-    server: str
-    slots: tuple[Slot, ...]
 
 
 class _Pause(NamedTuple):
@@ -58,7 +49,10 @@ class Planner:
         loads = self._loads.setdefault(server, {})
         for name in update.gone_from(loads):
             loads.pop(name, None)
+        known = len(loads)
         loads.update((load.name, load) for load in update.rows)
+        if len(loads) > known:  # nodes are tried in the order of their names
+            self._loads[server] = dict(sorted(loads.items()))
 
     def take_jobs(self, update: Update[Job]) -> None:
         for job_id in update.gone_from(self._waiting) | {job.id for job in update.rows}:
@@ -83,8 +77,8 @@ class Planner:
             head, shape = heapq.heappop(heads)
             job = self._waiting[head[-1]]
             servers = [name for name in shape.servers if not self._pause_on(shape, name, now)]
-            if placement := _first_fit(job, servers, room):
-                occupy(room[placement.server], job.spec, placement.slots)
+            if placement := room.place(job, servers):
+                room.occupy(placement)
                 placements.append(placement)
                 self._under_way[job.id] = placement
                 self._backlog.discard(job.id)
@@ -121,11 +115,12 @@ class Planner:
         """For a manager's order, which passes over holds, stopped queues and the job's turn."""
         if self._home not in self._loads or (only and (only not in self._loads or only not in live)):
             raise QfleetError(Code.SVRDOWN, f"the scheduler has no news of {only or self._home}")
-        servers = [only] if only else [name for name in self._servers if self._admits(name, job)]
+        others = [name for name in self._servers if name != only and self._admits(name, job)]
+        servers = [only, *others] if only else others
         room = self._room(live, but_for=job.id)
-        if placement := _first_fit(job, servers, room):
+        if placement := room.place(job, servers, led_by=only):
             return placement
-        reason = shortfall(job.spec, [room[name].values() for name in servers if name in room])
+        reason = room.shortfall(job, [only] if only else servers)
         raise QfleetError(Code.RESCUNAV, reason.partition(": ")[2])
 
     def explain(self, job_ids: Sequence[str], live: Collection[str], now: float) -> dict[str, str]:
@@ -140,22 +135,16 @@ class Planner:
                 reasons[job.id] = reason
         return reasons
 
-    def _reason(self, job: Job, shape: Shape, room: dict[str, dict[str, NodeLoad]], now: float) -> str | None:
+    def _reason(self, job: Job, shape: Shape, room: Room, now: float) -> str | None:
         if self._home not in self._settings:
             return None
         if not shape.servers:
             scheduling = self._settings[self._home].scheduling
             return "Not Running: Queue not started." if scheduling else "Not Running: Scheduling is off."
-        if placement := _first_fit(job, shape.servers, room):
+        if placement := room.place(job, shape.servers):
             pause = self._pause_on(shape, placement.server, now)
             return f"Not Running: {pause.cause}" if pause else None
-        return shortfall(job.spec, [self._nodes_as_known(name, room) for name in shape.servers])
-
-    def _nodes_as_known(self, server: str, room: dict[str, dict[str, NodeLoad]]) -> Collection[NodeLoad]:
-        """A silent server's nodes are closed for now, not gone."""
-        if server in room:
-            return room[server].values()
-        return [replace(node, open=False) for node in self._loads.get(server, {}).values()]
+        return room.shortfall(job, shape.servers)
 
     def _line_up(self, job: Job) -> None:
         shape = self._shape(job)
@@ -189,16 +178,9 @@ class Planner:
         pauses = (self._pauses.get(server), self._pauses.get((shape, server)))
         return next((pause for pause in pauses if pause and pause.until > now), None)
 
-    def _room(self, live: Collection[str], but_for: str = "") -> dict[str, dict[str, NodeLoad]]:
-        room = {server: dict(loads) for server, loads in self._loads.items() if server in live}
-        for job, server, slots in self._under_way.values():
-            if server in room and job.id != but_for:
-                occupy(room[server], job.spec, slots)
+    def _room(self, live: Collection[str], but_for: str = "") -> Room:
+        room = Room(self._loads, live)
+        for placement in self._under_way.values():
+            if placement.job.id != but_for:
+                room.occupy(placement)
         return room
-
-
-def _first_fit(job: Job, servers: Sequence[str], room: dict[str, dict[str, NodeLoad]]) -> Placement | None:
-    for server in servers:
-        if server in room and (slots := fit(job.spec, room[server].values())):
-            return Placement(job, server, slots)
-    return None

@@ -14,7 +14,8 @@ from qfleet.runtime.feed_log import Update
 from qfleet.runtime.feeds import Follower
 from qfleet.runtime.responder import Responder
 from qfleet.runtime.service import Context, run_together
-from qfleet.scheduler.planner import Placement, Planner
+from qfleet.scheduler.planner import Planner
+from qfleet.scheduler.room import Placement
 from qfleet_schemas import codec, endpoints
 from qfleet_schemas.endpoints import Feed
 from qfleet_schemas.errors import Code, QfleetError
@@ -84,11 +85,14 @@ class _Scheduler:
             self._news.clear()
             now = time.monotonic()
             placements = self._planner.plan(self._live, now, MAX_IDS)
+            local = []
             for placement in placements:
-                if placement.server != self._home:
-                    self._moves.start(placement.job.id, partial(self._start_elsewhere, placement))
+                if placement.server == self._home and not placement.spans_servers:
+                    local.append(placement)
+                else:
+                    self._moves.start(placement.job.id, partial(self._start_by_mover, placement))
             # Waiting for these keeps home's nodes from being counted twice, by our hold and by the feed.
-            await self._start_here([placement for placement in placements if placement.server == self._home])
+            await self._start_here(local)
             if not placements:
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(self._planner.next_retry(now)):
@@ -109,7 +113,7 @@ class _Scheduler:
             for placement in sent:
                 self._planner.conclude(placement, refusals.get(placement.job.id), time.monotonic())
 
-    async def _start_elsewhere(self, placement: Placement) -> None:
+    async def _start_by_mover(self, placement: Placement) -> None:
         request = RunJob(
             token=secrets.token_hex(16),
             job=placement.job.id,

@@ -42,6 +42,18 @@ CREATE TABLE verdicts (
     PRIMARY KEY (source, number, uid, hop)
 );
 
+-- Claims on other servers' vnodes: the offers that wait for them, those made here, and those granted here.
+CREATE TABLE gatherings (job text NOT NULL, hop bigint NOT NULL, record json NOT NULL, PRIMARY KEY (job, hop));
+CREATE TABLE claims (server text NOT NULL, number bigint NOT NULL, record json NOT NULL, PRIMARY KEY (server, number));
+CREATE TABLE grants (
+    claimant text NOT NULL,
+    number bigint NOT NULL,
+    uid text NOT NULL,
+    hop bigint NOT NULL,
+    record json NOT NULL,
+    PRIMARY KEY (claimant, number, uid, hop)
+);
+
 CREATE TABLE orders (job text PRIMARY KEY, record json NOT NULL);
 CREATE TABLE closures (node text NOT NULL, uid text NOT NULL, record json NOT NULL, PRIMARY KEY (node, uid));
 CREATE TABLE boots (node text PRIMARY KEY, record json NOT NULL);

@@ -1,0 +1,40 @@
+"""Between the batch servers of a site: holding vnodes for a job whose mother superior is elsewhere."""
+
+from qfleet_schemas.fields import Name, NodeName, Serial, UserName
+from qfleet_schemas.jobs import Place, Slots
+from qfleet_schemas.message import Message, Record
+from qfleet_schemas.runs import RunId
+
+
+class ClaimId(Record, frozen=True, kw_only=True):
+    """One attempt at one run. Claims are also numbered for each claimant and server."""
+
+    claimant: Name
+    server: Name
+    number: Serial
+    run: RunId
+    hop: Serial
+
+
+class ClaimNodes(Message, frozen=True, kw_only=True):
+    """Asks for all of `slots` or none. The claimant will not ask again for any claim below `floor`."""
+
+    claim: ClaimId
+    floor: Serial
+    owner: UserName
+    mother_superior: NodeName
+    place: Place
+    slots: Slots
+
+
+class NodesGranted(Message, frozen=True, kw_only=True):
+    """The slots, with their hosts. They are held until they are released, however long that takes."""
+
+    slots: Slots
+
+
+class ReleaseNodes(Message, frozen=True, kw_only=True):
+    """Ends a claim, or makes sure that one still on its way is never granted."""
+
+    claim: ClaimId
+    floor: Serial
