@@ -1,6 +1,6 @@
 """Nodes: what a registry knows of them, and what a batch server has put on them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -11,6 +11,7 @@ from qfleet_schemas.fields import (
     JobId,
     Name,
     NodeName,
+    Seconds,
     Serial,
     Size,
     Text,
@@ -18,11 +19,16 @@ from qfleet_schemas.fields import (
     Uid,
 )
 from qfleet_schemas.jobs import Amounts
-from qfleet_schemas.message import Message, Record
+from qfleet_schemas.message import Change, Message, Record
 from qfleet_schemas.runs import MAX_RUNS_PER_NODE
+from qfleet_schemas.settings import Edits
 
 MAX_NODES_PER_PAGE = 1000
 MAX_VNODES_PER_HOST = 256
+MAX_NODE_EDITS = 1000
+
+HostKey = tuple[Name, NodeName, Uid]
+"""A host's site, name and uid. None of them changes when it is handed over."""
 
 
 class Hardware(Record, frozen=True, kw_only=True):
@@ -53,11 +59,20 @@ class Overrides(Record, frozen=True, kw_only=True, omit_defaults=True):
     ngpus: Count | None = None
 
 
+class Departure(Record, frozen=True, kw_only=True):
+    """A node has left a server: handed `to` another, or else deleted."""
+
+    to: Name | None = None
+
+
 class Node(Record, frozen=True, kw_only=True):
     """A node as its owner, `server`, records it. `hardware` is missing until its mom first reports.
 
     A further vnode names its `host`, and shares that natural vnode's `uid` and `epoch`. Closing a node
     holds for one epoch, so opening it again, or handing it over, is a step to the next.
+
+    A record with `departed` is a trace that a handover has left at a former owner. Feeds carry it as a
+    tombstone, so that caches can tell where the node went before they hear from its new owner.
     """
 
     name: NodeName
@@ -71,13 +86,27 @@ class Node(Record, frozen=True, kw_only=True):
     cluster: Name | None = None
     comment: Text = ""
     offline: bool = False
+    host_offline: bool = False
     closing: bool = False
+    handover_to: Name | None = None
+    handover_failure: Text | None = None
     down_reason: Text | None = None
+    vnodes_refused: Annotated[tuple[NodeName, ...], Meta(max_length=MAX_VNODES_PER_HOST)] = ()
+    departed: Departure | None = None
     changed: Timestamp
 
     @property
     def mom(self) -> str:
         return self.host or self.name
+
+    @property
+    def host_key(self) -> HostKey:
+        return self.site, self.mom, self.uid
+
+    @property
+    def feed_key(self) -> str:
+        """A trace has a key of its own, since its name may be given to a new node."""
+        return f"{self.name}/{self.uid}" if self.departed else self.name
 
     @property
     def available(self) -> Amounts:
@@ -93,17 +122,24 @@ class Node(Record, frozen=True, kw_only=True):
         flags = {
             "state-unknown": self.hardware is None,
             "down": self.down_reason is not None,
-            "offline": self.offline or self.closing,
+            "offline": self.offline or self.host_offline or self.closing,
         }
         return tuple(word for word, holds in flags.items() if holds)
 
 
 class CachedNode(Record, frozen=True, kw_only=True):
-    """A `stale` node's owner is silent. One in `conflict` is claimed by two servers of its site."""
+    """A node in `conflict` shares its name with another server's, and its mom has not decided for it.
+
+    `age` is set while the owner is silent: how long ago, by the cache's own clock, it was last heard.
+    """
 
     node: Node
-    stale: bool = False
+    age: Seconds | None = None
     conflict: bool = False
+
+    @property
+    def stale(self) -> bool:
+        return self.age is not None
 
     @property
     def state(self) -> str:
@@ -113,16 +149,34 @@ class CachedNode(Record, frozen=True, kw_only=True):
 
 
 class ListNodes(Message, frozen=True, kw_only=True):
-    """Asks a registry for its cache, ordered by (server, name), from the key `after`."""
+    """Asks a registry for its cache, from the host `after`. A page holds whole hosts, in order of key."""
 
     site: Name | None = None
     name: NodeName | None = None
-    after: tuple[Name, NodeName] | None = None
+    after: HostKey | None = None
 
 
 class NodePage(Message, frozen=True, kw_only=True):
     nodes: Annotated[tuple[CachedNode, ...], Meta(max_length=MAX_NODES_PER_PAGE)]
     more: bool
+
+
+class NodeEdit(Record, frozen=True, kw_only=True):
+    verb: Literal["create", "set"]
+    name: Text
+    edits: Edits = ()
+
+
+class EditNodes(Change, frozen=True, kw_only=True):
+    """Many of qmgr's changes in one transaction. They are made in order, up to the first that is refused."""
+
+    changes: Annotated[tuple[NodeEdit, ...], Meta(max_length=MAX_NODE_EDITS)]
+
+
+class NodesEdited(Message, frozen=True, kw_only=True):
+    """How many were made. To learn what stopped the next, send it alone as `Manage`."""
+
+    count: Serial
 
 
 class ReportNode(Message, frozen=True, kw_only=True):

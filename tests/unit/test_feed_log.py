@@ -91,6 +91,23 @@ def test_a_snapshot_replaces_nothing_until_it_is_whole():
     assert len(follower.reader.take_reply(log.read(follower.reader.request())).rows) == 4
 
 
+def test_what_was_put_together_is_seen_together_however_it_is_paged():
+    log, follower = started_with({}), Follower()
+    follower.catch_up(log)
+    for key in "abcd":
+        log.put(key, 0)
+    assert follower.reader.take_broadcast(since(log, 0)) is None
+    assert len(follower.reader.take_broadcast(since(log, 3)).rows) == 4
+
+
+def test_a_lasting_tombstone_outlives_the_others():
+    log = started_with({})
+    log.put("kept", 0, gone=True, lasting=True)
+    for key in "abcdefg":
+        log.put(key, 0, gone=True)
+    assert log.read(ReadFeed()).changes[0].key == "kept"
+
+
 def test_churn_leaves_the_log_small():
     log = started_with({})
     for number in range(10_000):

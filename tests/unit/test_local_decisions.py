@@ -66,7 +66,12 @@ NODE = Node(
 def awaited(node=NODE, *, at_west=True, is_open=True):
     cache = [CachedNode(node=node)] if node else []
     loads = [NodeLoad(name="e1", open=is_open, available=NODE.available)]
-    return what_is_awaited([MOM], {"east": cache, "west": cache if at_west else []}, {"east": loads})
+    return what_is_awaited(
+        [MOM],
+        {"east": "lab", "west": "lab"},
+        {"east": cache, "west": cache if at_west else []},
+        {"east": loads},
+    )
 
 
 def test_a_node_is_awaited_until_it_is_up_cached_everywhere_and_open():

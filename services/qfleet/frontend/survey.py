@@ -81,7 +81,7 @@ class Survey:
         return queues
 
     async def nodes(self, address: str | None) -> dict[str, tuple[CachedNode, NodeJobs | None]]:
-        """One server's or the whole site's, by name; `name@server` for one that two servers claim."""
+        """One server's or the whole site's, by name; `name@server` for one that is in conflict."""
         server = self.session.address(address) if address else None
         nodes = await self._cached_nodes(
             [server] if server else [self.session.server, *self.session.site_servers]
@@ -89,13 +89,16 @@ class Survey:
         usage: dict[str, NodeJobs] = {}
         try:
             loads = await self.session.list_loads(server=server)
-            usage = {entry.load.name: entry for entry in loads.items}
+            # Two servers list one name in a conflict or a handover. Only one of them has it in use.
+            in_use_last = sorted(loads.items, key=lambda entry: (entry.load.jobs, entry.load.open))
+            usage = {entry.load.name: entry for entry in in_use_last}
             await self._note_unreachable(loads.unreachable, "what runs on its nodes is not shown")
         except QfleetError as error:
             await self.report(error)
+        labelled = {entry.node.name + f"@{entry.node.server}" * entry.conflict: entry for entry in nodes}
         return {
-            entry.node.name + f"@{entry.node.server}" * entry.conflict: (entry, usage.get(entry.node.name))
-            for entry in nodes
+            label: (entry, usage.get(label))
+            for label, entry in labelled.items()
             if server in (None, entry.node.server)
         }
 

@@ -25,6 +25,7 @@ from qfleet_schemas.fields import (
     Size,
 )
 from qfleet_schemas.message import Record
+from qfleet_schemas.nodes import MAX_VNODES_PER_HOST, Vnode
 
 MAX_FILE_BYTES = 1024 * 1024
 MAX_LOCAL_SERVERS = 32
@@ -40,6 +41,7 @@ class NodePlan(Record, frozen=True, kw_only=True):
     ncpus: Count | None = None
     mem: Size | None = None
     ngpus: Count | None = None
+    vnodes: tuple[Vnode, ...] = ()
     create: bool = True
 
 
@@ -138,13 +140,27 @@ def _server(name: str, fields: object) -> ServerPlan:
 
 
 def _node(name: str, fields: object, parent: str) -> NodePlan:
-    table = _Table(fields, _join(parent, name), "ncpus", "mem", "ngpus", "create")
+    table = _Table(fields, _join(parent, name), "ncpus", "mem", "ngpus", "vnodes", "create")
+    vnodes, path = table.get("vnodes", dict[str, Any], {}), table.path_of("vnodes")
+    if len(vnodes) > MAX_VNODES_PER_HOST:
+        raise LocalError(f"{path}: {len(vnodes)} vnodes are listed; a node's limit is {MAX_VNODES_PER_HOST}")
     return NodePlan(
         name=check_name(name, parent, NODE_NAME_PATTERN),
         ncpus=table.get("ncpus", Count, None),
         mem=_size(table.get("mem", Any, None), table.path_of("mem")),
         ngpus=table.get("ngpus", Count, None),
+        vnodes=tuple(_vnode(vnode, vnode_fields, path) for vnode, vnode_fields in vnodes.items()),
         create=table.get("create", bool, True),
+    )
+
+
+def _vnode(name: str, fields: object, parent: str) -> Vnode:
+    table = _Table(fields, _join(parent, name), "ncpus", "mem", "ngpus")
+    return Vnode(
+        name=check_name(name, parent, NODE_NAME_PATTERN),
+        ncpus=table.get("ncpus", Count, 0),
+        mem=_size(table.get("mem", Any, None), table.path_of("mem")) or 0,
+        ngpus=table.get("ngpus", Count, 0),
     )
 
 
@@ -173,8 +189,9 @@ def _check_whole(plan: Plan) -> None:
         if server.index is not None
     )
     _check_unique(
-        (f"node {node.name} of site {server.site}", f"servers.{server.name}.nodes.{node.name}")
+        (f"node {name} of site {server.site}", f"servers.{server.name}.nodes.{node.name}{within}")
         for server, node in nodes
+        for name, within in [(node.name, ""), *((v.name, _join(".vnodes", v.name)) for v in node.vnodes)]
     )
 
 

@@ -63,7 +63,12 @@ class Ledger(Record, frozen=True, kw_only=True):
             servers=tuple(self.servers[server.name] for server in self.plan),
             moms=tuple(
                 MomConfig(
-                    node=node.name, server=server.name, ncpus=node.ncpus, mem=node.mem, ngpus=node.ngpus
+                    node=node.name,
+                    server=server.name,
+                    ncpus=node.ncpus,
+                    mem=node.mem,
+                    ngpus=node.ngpus,
+                    vnodes=node.vnodes,
                 )
                 for server in self.plan
                 for node in server.nodes

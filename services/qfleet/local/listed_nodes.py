@@ -6,7 +6,7 @@ from qfleet.client.session import Session
 from qfleet.local.errors import LocalError
 from qfleet.runtime.config import MomConfig
 from qfleet_schemas.errors import Code, QfleetError
-from qfleet_schemas.nodes import CachedNode, NodeLoad
+from qfleet_schemas.nodes import CachedNode, Node, NodeLoad, Vnode
 
 
 async def create_node(session: Session, name: str) -> None:
@@ -17,10 +17,11 @@ async def create_node(session: Session, name: str) -> None:
         if error.code is not Code.NODEEXIST:
             raise
         owners = {cached.node.server for cached in await session.list_nodes(site=session.site, name=name)}
-        if others := owners - {session.server}:
+        if owners and session.server not in owners:
             raise LocalError(
-                f"servers.{session.server}.nodes.{name}: that node belongs to {others.pop()}. "
-                f"Run `qfleet qmgr -c 'delete node {name}'` there, then `qfleet up` again"
+                f"servers.{session.server}.nodes.{name}: that node belongs to {min(owners)}. "
+                f"Run `qfleet handover {name} {session.server}` or `qfleet qmgr -c 'delete node {name}'`, "
+                "then `qfleet up` again"
             ) from None
 
 
@@ -31,35 +32,45 @@ async def awaited_node(sessions: Mapping[str, Session], moms: Iterable[MomConfig
         name: [node.load for node in (await session.list_loads(server=name)).items]
         for name, session in sessions.items()
     }
-    return what_is_awaited(moms, caches, loads)
+    return what_is_awaited(moms, {name: session.site for name, session in sessions.items()}, caches, loads)
 
 
 def what_is_awaited(
-    moms: Iterable[MomConfig], caches: Mapping[str, list[CachedNode]], loads: Mapping[str, list[NodeLoad]]
+    moms: Iterable[MomConfig],
+    sites: Mapping[str, str],
+    caches: Mapping[str, list[CachedNode]],
+    loads: Mapping[str, list[NodeLoad]],
 ) -> str | None:
-    """The first thing that a listed node still lacks. Caches and loads are by server."""
+    """The first thing that a listed node still lacks, whoever owns it now. The mappings are by server."""
     rows = {(at, row.node.server, row.node.name): row for at, cache in caches.items() for row in cache}
     accounts = {(server, load.name): load for server, listed in loads.items() for load in listed}
     for mom in moms:
-        own = rows.get((mom.server, mom.server, mom.node))
-        if own is None:  # a manager has deleted it, or has yet to create it
+        siblings = [server for server, site in sites.items() if site == sites[mom.server]]
+        claims = [rows[key] for server in siblings if (key := (server, server, mom.node)) in rows]
+        hosts = [claim for claim in claims if not claim.node.host]
+        if not hosts:  # a manager has deleted it, or has yet to create it
             continue
-        node, hardware = own.node, own.node.hardware
-        if hardware is None or node.down_reason is not None:
-            return f"node {node.name} has not heard from its mom"
-        if any(
-            getattr(mom, name) not in (None, getattr(hardware, name)) for name in ("ncpus", "mem", "ngpus")
-        ):
-            return f"node {node.name} does not have its new resources"
-        for at in caches:
-            copy = rows.get((at, node.server, node.name))
-            if copy is None or copy.stale or copy.node != node:
-                return f"node {node.name} has not reached the cache of {at}"
-        load = accounts.get((node.server, node.name))
-        if (
-            not node.states
-            and not own.conflict
-            and not (load and load.open and load.available == node.available)
-        ):
-            return f"node {node.name} is not open for jobs at {node.server}"
+        host = min(hosts, key=lambda claim: claim.conflict).node
+        if host.hardware is None or host.down_reason is not None:
+            return f"node {host.name} has not heard from its mom"
+        reported = [vnode for vnode in mom.vnodes if vnode.name not in host.vnodes_refused]
+        parts: list[tuple[str, MomConfig | Vnode]] = [(mom.node, mom), *((v.name, v) for v in reported)]
+        for name, listed in parts:
+            own = rows.get((host.server, host.server, name))
+            if own and own.conflict:
+                continue
+            if own is None or own.node.down_reason or not _offers(own.node, listed):
+                return f"node {name} does not have its new resources"
+            for at in caches:
+                copy = rows.get((at, host.server, name))
+                if copy is None or copy.stale or copy.node != own.node:
+                    return f"node {name} has not reached the cache of {at}"
+            load = accounts.get((host.server, name))
+            if not own.node.states and not (load and load.open and load.available == own.node.available):
+                return f"node {name} is not open for jobs at {host.server}"
     return None
+
+
+def _offers(node: Node, listed: MomConfig | Vnode) -> bool:
+    resources = ("ncpus", "mem", "ngpus")
+    return all(getattr(listed, name) in (None, getattr(node.hardware, name, None)) for name in resources)

@@ -3,10 +3,13 @@
 from importlib.resources import files
 from typing import Any
 
+from qfleet.node_registry.ownership import Ownership
 from qfleet.runtime.answers import Answers, Receipt
 from qfleet.runtime.database import Schema
+from qfleet.runtime.directory import Directory
 from qfleet.runtime.storage import Layout, text
 from qfleet.runtime.tables import Journal, Table
+from qfleet_schemas.errors import Error
 from qfleet_schemas.feeds import Cursor
 from qfleet_schemas.message import Record
 from qfleet_schemas.nodes import CloseNode, Node
@@ -15,48 +18,64 @@ from qfleet_schemas.settings import ServerInfo
 SCHEMA = Schema("node_registry", files(__package__) / "migrations")
 
 
-class Deletion(Record, frozen=True, kw_only=True):
-    """The intent to delete a node, recorded before its batch server is asked to close it."""
+class Intent(Record, frozen=True, kw_only=True):
+    """Recorded before the batch server is asked to close anything. `receipt` awaits the outcome."""
 
+    host: str
     close: CloseNode
-    receipt: Receipt
+    receipt: Receipt | None
+
+
+class Deletion(Intent, frozen=True, kw_only=True, tag=True):
+    """Of a whole host, or of one of its further vnodes."""
+
+
+class Handover(Intent, frozen=True, kw_only=True, tag=True):
+    """Once the host is `offered`, its records stand still, and only the verdict of `to` can end this."""
+
+    to: str
+    drain: bool
+    offered: bool = False
+
+
+class Verdict(Record, frozen=True, kw_only=True):
+    """On an offer of a host. It outlives the host, so that no late offer can bring that back."""
+
+    uid: str
+    epoch: int
+    refusal: Error | None
 
 
 class Source(Record, frozen=True, kw_only=True):
-    """How far the cache has followed another server's feed."""
+    """Another server's feed: the `cursor` stands for so many `rows`, and was good when last `heard`."""
 
     server: str
     cursor: Cursor
+    rows: int
+    heard: float
 
 
 class State:
-    def __init__(self, server: ServerInfo) -> None:
+    def __init__(self, server: ServerInfo, fleet: Directory) -> None:
         self.server = server
+        self.fleet = fleet
         self.journal = journal = Journal()
         self.answers = Answers(journal)
-        self.nodes = Table(journal, Node, lambda node: node.name, self._index)
-        self.cache = Table(journal, Node, lambda node: (node.server, node.name), self._index)
-        self.deletions = Table(journal, Deletion, lambda deletion: deletion.close.name)
+        self.ownership = ownership = Ownership(fleet)
+        self.nodes = Table(journal, Node, lambda node: node.name, ownership.index)
+        self.traces = Table(journal, Node, lambda node: node.feed_key, ownership.index)
+        self.cache = Table(journal, Node, lambda node: (node.server, node.feed_key), ownership.index)
+        intent: Any = Deletion | Handover
+        self.intents: Table[str, Deletion | Handover] = Table(journal, intent, lambda intent: intent.host)
+        self.verdicts = Table(journal, Verdict, lambda verdict: verdict.uid)
         self.sources = Table(journal, Source, lambda source: source.server)
-        self._claims: dict[tuple[str, str], dict[str, Node]] = {}
-
-    def claims_on(self, site: str, name: str) -> list[Node]:
-        """Each server's record of the node with this key. More than one is a conflict."""
-        return list(self._claims.get((site, name), {}).values())
 
     def layouts(self) -> list[Layout[Any]]:
         return [
             Layout("nodes", self.nodes, (text("name", "name"),)),
-            Layout("cache", self.cache, (text("source", "server"), text("name", "name"))),
-            Layout("deletions", self.deletions, (text("name", "close.name"),)),
+            Layout("traces", self.traces, (text("key", "feed_key"),)),
+            Layout("intents", self.intents, (text("host", "host"),)),
+            Layout("verdicts", self.verdicts, (text("uid", "uid"),)),
+            Layout("cache", self.cache, (text("source", "server"), text("key", "feed_key"))),
             Layout("cursors", self.sources, (text("source", "server"),)),
         ]
-
-    def _index(self, before: Node | None, after: Node | None) -> None:
-        if before:
-            claims = self._claims[before.site, before.name]
-            del claims[before.server]
-            if not claims:
-                del self._claims[before.site, before.name]
-        if after:
-            self._claims.setdefault((after.site, after.name), {})[after.server] = after

@@ -3,6 +3,9 @@
 The writer keeps only the latest change to each row, in the order of their numbers. So a snapshot is
 simply the changes since zero, and paging through one stays right while rows go on changing. The log
 lives in memory: every start is a new incarnation, and any other incarnation's cursor gets a snapshot.
+
+A follower holds pages back until it reaches the head. So it only ever shows a state that its source has
+really been in, and what was put together is seen together, however the pages were cut.
 """
 
 import secrets
@@ -34,11 +37,12 @@ class FeedLog(Generic[Row]):
         self._tombstones: deque[_Entry[Row]] = deque()
         self._horizon = 0
 
-    def put(self, key: str, row: Row, *, gone: bool = False) -> None:
+    def put(self, key: str, row: Row, *, gone: bool = False, lasting: bool = False) -> None:
+        """A `lasting` tombstone is never dropped, so every snapshot has it too."""
         self.head += 1
         entry = self._latest[key] = _Entry(self.head, RowChange(key=key, row=row, gone=gone))
         self._entries.append(entry)
-        if gone:
+        if gone and not lasting:
             self._tombstones.append(entry)
         if len(self._tombstones) > self._tombstones_kept:
             oldest = self._tombstones.popleft()
@@ -81,7 +85,7 @@ class FeedLog(Generic[Row]):
 
 
 class Update(NamedTuple, Generic[Row]):
-    """What a follower is to apply. If `replace`, rows that are not among the changes are gone."""
+    """What a follower is to apply. If `replace`, all other rows are gone."""
 
     changes: tuple[RowChange[Row], ...]
     replace: bool
@@ -94,7 +98,7 @@ class Update(NamedTuple, Generic[Row]):
     def gone_from(self, held: Iterable[str]) -> set[str]:
         """The keys to drop, given those that the follower holds."""
         if self.replace:
-            return set(held) - {change.key for change in self.changes}
+            return set(held) - {change.key for change in self.changes if not change.gone}
         return {change.key for change in self.changes if change.gone}
 
 
@@ -104,7 +108,8 @@ class FeedReader(Generic[Row]):
     def __init__(self, cursor: Cursor | None = None) -> None:
         self.behind = True
         self._cursor = cursor
-        self._snapshot: dict[str, RowChange[Row]] | None = None
+        self._held: dict[str, RowChange[Row]] = {}
+        self._replacing = False
         self._snapshot_head = 0
 
     def request(self) -> ReadFeed:
@@ -113,7 +118,7 @@ class FeedReader(Generic[Row]):
 
     def take_broadcast(self, page: FeedPage[Row]) -> Update[Row] | None:
         """Only a reply can replace rows or change the incarnation, so a late broadcast does no harm."""
-        if self._continues(page) and self._snapshot is None:
+        if self._continues(page) and not self._replacing:
             return self._advance(page)
         cursor = self._cursor
         if cursor is None or page.incarnation != cursor.incarnation or page.head > cursor.number:
@@ -122,7 +127,7 @@ class FeedReader(Generic[Row]):
 
     def take_reply(self, page: FeedPage[Row]) -> Update[Row] | None:
         if page.snapshot:
-            self._snapshot, self._snapshot_head = {}, page.head
+            self._held, self._replacing, self._snapshot_head = {}, True, page.head
         elif not self._continues(page):  # broadcasts have moved us on meanwhile
             return self.take_broadcast(page)
         update = self._advance(page)
@@ -134,11 +139,9 @@ class FeedReader(Generic[Row]):
 
     def _advance(self, page: FeedPage[Row]) -> Update[Row] | None:
         self._cursor = Cursor(incarnation=page.incarnation, number=page.through)
-        if self._snapshot is None:
-            return Update(page.changes, False, self._cursor) if page.changes else None
-        self._snapshot.update((change.key, change) for change in page.changes)
-        if page.through < page.head:
+        self._held.update((change.key, change) for change in page.changes)
+        if page.through < page.head or not (self._held or self._replacing):
             return None
-        changes = tuple(change for change in self._snapshot.values() if not change.gone)
-        self._snapshot, self._snapshot_head = None, 0
-        return Update(changes, True, self._cursor)
+        update = Update(tuple(self._held.values()), self._replacing, self._cursor)
+        self._held, self._replacing, self._snapshot_head = {}, False, 0
+        return update

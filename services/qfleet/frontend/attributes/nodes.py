@@ -13,15 +13,19 @@ def node_attributes(cached: CachedNode, usage: NodeJobs | None) -> Attributes:
     assigned = usage.load.assigned if usage else Amounts()
     return those_set(
         {
-            "Mom": node.name,
+            "Mom": node.mom,
             "server": node.server,
             "ntype": "PBS",
             "state": node_state(cached, usage),
+            "state_reason": state_reason(cached),
+            "record_age": cached.age,
+            "handover_to": node.handover_to,
+            "vnodes_refused": ",".join(node.vnodes_refused),
             "pcpus": hardware.pcpus if hardware else None,
             "jobs": CpusByJob(usage.cpus_by_job) if usage else None,
             "resources_available.arch": hardware.arch if hardware else None,
             "resources_available.cluster": node.cluster,
-            "resources_available.host": node.name,
+            "resources_available.host": node.mom,
             "resources_available.mem": format_size(available.mem),
             "resources_available.ncpus": available.ncpus,
             "resources_available.ngpus": available.ngpus,
@@ -43,5 +47,23 @@ def node_state(cached: CachedNode, usage: NodeJobs | None) -> str:
 
 
 def node_comment(cached: CachedNode) -> str:
-    """A manager's words, or else why the node is down."""
-    return cached.node.comment or cached.node.down_reason or ""
+    """A manager's words, or else why the node is as it is."""
+    return cached.node.comment or state_reason(cached)
+
+
+def state_reason(cached: CachedNode) -> str:
+    """All that a user should know of the node's state, other than a manager's comment."""
+    node = cached.node
+    if cached.stale:
+        return f"{node.server} does not answer; this record is {cached.age} s old"
+    refused = node.vnodes_refused
+    reasons = (
+        cached.conflict and "another server of the site has a node of this name",
+        node.down_reason,
+        node.host_offline and f"its host {node.host} is offline",
+        node.handover_to and f"draining for a handover to {node.handover_to}",
+        node.closing and not node.handover_to and "being deleted",
+        node.handover_failure and f"its handover was refused: {node.handover_failure}",
+        refused and f"{len(refused)} vnode(s) left out, such as {refused[0]}: name taken, or too many vnodes",
+    )
+    return "; ".join(reason for reason in reasons if reason)

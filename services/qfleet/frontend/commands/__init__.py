@@ -6,4 +6,18 @@ A command's module has `async def run(invocation: Invocation) -> int`, which giv
 All commands share one event loop, so none may block it.
 """
 
-COMMANDS = ("nodes", "pbsnodes", "qdel", "qhold", "qmgr", "qmove", "qrls", "qrun", "qstat", "qsub", "replay")
+COMMANDS = (
+    "handover",
+    "nodes",
+    "pbsnodes",
+    "qalter",
+    "qdel",
+    "qhold",
+    "qmgr",
+    "qmove",
+    "qrls",
+    "qrun",
+    "qstat",
+    "qsub",
+    "replay",
+)

@@ -2,6 +2,7 @@
 
 import json
 
+from qfleet.frontend.attributes.nodes import state_reason
 from qfleet.frontend.failures import UsageError
 from qfleet.frontend.invocation import Invocation
 from qfleet.frontend.layouts.cells import fitted_table, rough_size
@@ -14,12 +15,12 @@ usage: qfleet nodes [--at SERVER] [--json]
 Lists every node of the fleet, as one server's cache has it.
 
   --at SERVER   whose cache to read (default: PBS_DEFAULT, or the first server)
-  --json        a list of {"name", "site", "server", "state", "cluster"}
+  --json        a list of {"name", "site", "server", "state", "cluster", "host", "reason", "age"}
 
 Example: qfleet nodes --at west --json
 """
 
-_HEADINGS = ("NAME", "SITE", "SERVER", "STATE", "CLUSTER", "NCPUS", "MEM", "NGPUS")
+_HEADINGS = ("NAME", "SITE", "SERVER", "STATE", "CLUSTER", "NCPUS", "MEM", "NGPUS", "REASON")
 
 
 async def run(invocation: Invocation) -> int:
@@ -34,7 +35,7 @@ async def run(invocation: Invocation) -> int:
     return 0
 
 
-def _summary(cached: CachedNode) -> dict[str, str | None]:
+def _summary(cached: CachedNode) -> dict[str, str | int | None]:
     node = cached.node
     return {
         "name": node.name,
@@ -42,10 +43,21 @@ def _summary(cached: CachedNode) -> dict[str, str | None]:
         "server": node.server,
         "state": cached.state,
         "cluster": node.cluster,
+        "host": node.mom,
+        "reason": state_reason(cached) or None,
+        "age": cached.age,
     }
 
 
 def _row(cached: CachedNode) -> tuple[str, ...]:
-    available = cached.node.available
-    summary = (value or "-" for value in _summary(cached).values())
-    return (*summary, str(available.ncpus), rough_size(available.mem), str(available.ngpus))
+    node, available = cached.node, cached.node.available
+    amounts = str(available.ncpus), rough_size(available.mem), str(available.ngpus)
+    return (
+        node.name,
+        node.site,
+        node.server,
+        cached.state,
+        node.cluster or "-",
+        *amounts,
+        state_reason(cached),
+    )

@@ -26,7 +26,7 @@ Shows the nodes of the whole site, or changes those named.
   -l           only those out of service        -r, -c       put back in service
   -S           one line each                    -C COMMENT   set the comment; "" clears it
   -S -j        the same, with their jobs        -s SERVER    only that server's nodes
-  -F json      as JSON                          -v           by vnode; each node is one vnode
+  -F json      as JSON                          -v           NODE's further vnodes too
 
 Example: pbsnodes -o -C "disk swap" w1
 """
@@ -83,13 +83,23 @@ async def _show(invocation: Invocation, options: Options) -> int:
         return await invocation.report(error)
     if "-a" in options and not nodes:
         await survey.report(QfleetError(Code.NONODES))
-    unknown = [name for name in options.operands if name not in nodes]
+    labels = _labels_by_name(nodes, with_vnodes="-v" in options)
+    unknown = [name for name in options.operands if name not in labels]
     if options.operands:
-        nodes = {name: nodes[name] for name in options.operands if name in nodes}
+        nodes = {label: nodes[label] for name in options.operands for label in labels.get(name, ())}
     await invocation.out_lines(_layout(nodes, options, invocation.session.server))
     for name in unknown:
         await invocation.err(f"Node: {one_line(name)},  Error: {Code.UNKNODE.text}\n")
     return max(survey.status, _FAILED if unknown else 0)
+
+
+def _labels_by_name(nodes: NodeViews, *, with_vnodes: bool) -> dict[str, list[str]]:
+    """A bare name also stands for the losers of a conflict over it."""
+    labels: dict[str, list[str]] = {}
+    for label, (cached, _) in nodes.items():
+        for name in {label, cached.node.name, cached.node.mom if with_vnodes else label}:
+            labels.setdefault(name, []).append(label)
+    return labels
 
 
 def _layout(nodes: NodeViews, options: Options, server: str) -> Iterable[str]:

@@ -1,14 +1,16 @@
 """`qmgr`: creates, changes and shows servers, queues and nodes."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from contextlib import aclosing
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from qfleet.client.session import Session
 from qfleet.frontend.failures import CommandFailed, UsageError, describe, exit_status
 from qfleet.frontend.invocation import Invocation, to_bytes
 from qfleet.frontend.options import parse_options
 from qfleet.frontend.qmgr import actions
+from qfleet.frontend.qmgr.node_batch import InDoubt, Step, in_batches
 from qfleet.pbs.qmgr import QmgrSyntaxError, Statement, Target, parse_qmgr
 from qfleet.pbs.text_files import decode_text
 from qfleet_schemas.errors import QfleetError, Unreachable
@@ -79,41 +81,75 @@ class _Runner:
             await self.invocation.complain(error.detail)
             self._fail(error.part)
             return
-        for statement in statements:
-            if self.echo:
-                await self.invocation.out_lines(map(one_line, statement.text.splitlines()))
-            if statement.verb == "quit":
-                self.stopped = True
-            else:
-                await self._run_statement(actions.disambiguated(statement, self.session))
+        steps = (
+            Step(statement, target, first=index == 0)
+            for statement in (actions.disambiguated(written, self.session) for written in statements)
+            for index, target in enumerate(statement.targets)
+        )
+        for (batchable, _), run in groupby(steps, lambda step: (step.edits_a_named_node, step.target.server)):
+            await (self._take_in_batches if batchable else self._take_singly)(list(run))
             if self.stopped:
                 return
 
-    async def _run_statement(self, statement: Statement) -> None:
-        async for target in self._objects(statement):
+    async def _take_singly(self, steps: list[Step]) -> None:
+        for step in steps:
+            if not self.stopped:
+                await self._echo(step)
+                await self._take(step)
+
+    async def _take_in_batches(self, steps: list[Step]) -> None:
+        try:
+            async with aclosing(in_batches(steps, self.session)) as outcomes:
+                async for step, done in outcomes:
+                    await self._echo(step)
+                    if not done:
+                        await self._take(step)
+                    if self.stopped:
+                        return
+        except InDoubt as doubt:
+            first, last = doubt.steps[0], doubt.steps[-1]
+            await self._echo(first)
+            await self._report(
+                first.statement, first.target, doubt.error, last if last is not first else None
+            )
+
+    async def _echo(self, step: Step) -> None:
+        if self.echo and step.first:
+            await self.invocation.out_lines(map(one_line, step.statement.text.splitlines()))
+
+    async def _take(self, step: Step) -> None:
+        statement, written, _ = step
+        if statement.verb == "quit":
+            self.stopped = True
+            return
+        try:
+            targets = await actions.each_object(statement, written, self.session)
+        except QfleetError as error:
+            await self._report(statement, written, error)
+            return
+        spelled_out = [Step(statement, target, first=False) for target in targets]
+        if len(spelled_out) > 1 and spelled_out[0].edits_a_named_node:
+            await self._take_in_batches(spelled_out)
+            return
+        for target in targets:
             try:
-                await self.invocation.out_lines(await actions.perform(statement, target, self.session))
+                if not self.stopped:
+                    await self.invocation.out_lines(await actions.perform(statement, target, self.session))
             except QfleetError as error:
                 await self._report(statement, target, error)
 
-    async def _objects(self, statement: Statement) -> AsyncIterator[Target]:
-        for written in statement.targets:
-            try:
-                targets = [] if self.stopped else await actions.each_object(statement, written, self.session)
-            except QfleetError as error:
-                await self._report(statement, written, error)
-                continue
-            for target in targets:
-                if not self.stopped:
-                    yield target
-
-    async def _report(self, statement: Statement, target: Target, error: QfleetError) -> None:
+    async def _report(
+        self, statement: Statement, target: Target, error: QfleetError, last_sent: Step | None = None
+    ) -> None:
         subject = f"obj={target.name or ''} svr={target.server or 'default'}"
         await self.invocation.err(
             one_line(f"qmgr {subject}: {describe(error)}") + f" (line {statement.line})\n"
         )
         if isinstance(error, Unreachable):
             # Later statements may rest on this one, and each would wait just as long.
+            if last_sent:
+                end = f"{last_sent.target.name} (line {last_sent.statement.line})"
+                await self.invocation.complain(f"so is that of each change up to {end}")
             await self.invocation.complain("stopped; nothing after that was tried")
             self.stopped = True
             self._fail(exit_status(error))

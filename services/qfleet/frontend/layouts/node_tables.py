@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from qfleet.frontend.attributes.nodes import node_attributes, node_comment, node_state
+from qfleet.frontend.attributes.nodes import node_attributes, node_comment, node_state, state_reason
 from qfleet.frontend.attributes.values import Attributes, CpusByJob
 from qfleet.frontend.layouts.cells import cut, rough_size, rule
 from qfleet_schemas.jobs import Amounts
@@ -24,7 +24,8 @@ def node_blocks(nodes: NodeViews) -> Iterator[str]:
 def out_of_service(nodes: NodeViews) -> Iterator[str]:
     for label, (cached, usage) in nodes.items():
         if cached.state != "free":
-            yield f"{label:20} {node_state(cached, usage)} {node_comment(cached)}"
+            remarks = "; ".join(filter(None, (cached.node.comment, state_reason(cached))))
+            yield f"{label:20} {node_state(cached, usage)} {remarks}"
 
 
 def summary(cached: CachedNode, usage: NodeJobs | None) -> Attributes:
@@ -33,7 +34,7 @@ def summary(cached: CachedNode, usage: NodeJobs | None) -> Attributes:
         "State": node_state(cached, usage),
         "OS": _NOTHING,
         "hardware": _NOTHING,
-        "host": cached.node.name,
+        "host": cached.node.mom,
         "queue": _NOTHING,
         "Memory": rough_size(available.mem),
         "ncpus": available.ncpus,

@@ -38,7 +38,8 @@ async def each_object(statement: Statement, target: Target, session: Session) ->
     if statement.object_type == "queue":
         names = list((await session.server_status(target.server)).settings.queues)
     else:
-        names = [cached.node.name for cached in await _nodes(target, session)]
+        nodes = [cached.node for cached in await _nodes(target, session)]
+        names = [node.name for node in nodes if not (node.host and statement.verb == "delete")]
     return [Target(name, session.address(target.server)) for name in names]
 
 
@@ -111,5 +112,6 @@ async def _nodes(target: Target, session: Session) -> list[CachedNode]:
         return own
     if cache and not target.server:
         # A cache may be a moment behind a change that this very script has made, so ask the owner.
-        return await _nodes(Target(target.name, cache[0].node.server), session)
+        owner = min(cache, key=lambda cached: cached.conflict).node.server
+        return await _nodes(Target(target.name, owner), session)
     raise QfleetError(Code.UNKNODE)

@@ -18,7 +18,10 @@ _SOMETIMES_ABSENT = {
         *("queue_type", "priority", "resources_default.walltime"),
         *(f"resources_max.{resource}" for resource in ("mem", "ncpus", "ngpus", "walltime")),
     ),
-    "node": ("pcpus", "jobs", "comment", "resources_available.arch", "resources_available.cluster"),
+    "node": (
+        *("pcpus", "jobs", "comment", "resources_available.arch", "resources_available.cluster"),
+        *("state_reason", "record_age", "handover_to", "vnodes_refused"),
+    ),
 }
 
 
@@ -78,6 +81,9 @@ def node_script(node: Node, wanted: Sequence[str]) -> Iterator[str]:
         "resources_available.ngpus": overrides.ngpus,
         "comment": node.comment,
     }
+    if node.host:  # its mom creates it, so only what a manager has set is to be restored
+        settings = those_set(values | {"state": "offline" if node.offline else None})
+        return _assignments(f"node {node.name}", settings, wanted)
     return _definition("node", node.name, those_set(values), wanted)
 
 

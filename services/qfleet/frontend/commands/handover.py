@@ -1,0 +1,78 @@
+"""handover: gives a host, with all its vnodes, to another server of its site."""
+
+import json
+import re
+import secrets
+
+from qfleet.client.session import Session
+from qfleet.frontend.failures import UsageError
+from qfleet.frontend.invocation import Invocation
+from qfleet.frontend.options import parse_options
+from qfleet.pbs.values import quoted
+from qfleet_schemas.endpoints import Endpoint, Request
+from qfleet_schemas.errors import Code, QfleetError, Unreachable
+from qfleet_schemas.fields import NODE_NAME_PATTERN
+from qfleet_schemas.handover import CancelHandover, HandOver, HandoverStatus
+from qfleet_schemas.handover_endpoints import HANDOVER_BEGIN, HANDOVER_CANCEL
+
+HELP = """
+usage: qfleet handover NODE SERVER [--drain] [--json]
+       qfleet handover --cancel NODE [--json]
+
+For managers: hands a node, with its vnodes and settings, to another server of its site.
+A node that has running jobs is refused.
+
+  --drain    instead, keep it closed to new jobs, and hand it over once they have ended
+  --cancel   call off a drain, and open the node again
+  --json     {"node", "state", "server", "to", "jobs"}; state is done, draining or cancelled
+
+Example: qfleet handover e1 west --drain
+"""
+
+_FIELDS = ("node", "state", "server", "to", "jobs")
+
+
+async def run(invocation: Invocation) -> int:
+    options = parse_options(invocation.arguments, long=["drain", "cancel", "json"])
+    options.refuse_conflicts({"--cancel": ["--drain"]})
+    if len(options.operands) != (1 if "--cancel" in options else 2):
+        raise UsageError("name a node" if "--cancel" in options else "name a node and a server")
+    session, token, node = invocation.session, secrets.token_hex(16), options.operands[0]
+    if not re.match(NODE_NAME_PATTERN, node):
+        raise QfleetError(Code.UNKNODE, quoted(node))
+    if "--cancel" in options:
+        cancel = CancelHandover(token=token, user=session.user, node=node)
+        status = await _ask_owner(session, node, HANDOVER_CANCEL, cancel)
+    else:
+        to = session.directory.resolve(options.operands[1]).name
+        request = HandOver(token=token, user=session.user, node=node, to=to, drain="--drain" in options)
+        status = await _ask_owner(session, node, HANDOVER_BEGIN, request)
+    as_json = json.dumps({field: getattr(status, field) for field in _FIELDS})
+    await invocation.out_lines([as_json if "--json" in options else _sentence(status)])
+    return 0
+
+
+async def _ask_owner(
+    session: Session, node: str, endpoint: Endpoint[Request, HandoverStatus], request: Request
+) -> HandoverStatus:
+    """The cache may be behind, but a former owner knows where the node went."""
+    claims = await session.list_nodes(site=session.site, name=node)
+    server = next((claim.node.server for claim in claims if not claim.conflict), session.server)
+    asked = set()
+    while True:
+        asked.add(server)
+        try:
+            return await session.bus.call(endpoint, server, request)
+        except QfleetError as error:
+            if isinstance(error, Unreachable) or error.server is None or error.server in asked:
+                raise
+            server = error.server
+
+
+def _sentence(status: HandoverStatus) -> str:
+    if status.state == "done":
+        return f"{status.node} belongs to {status.server}."
+    if status.state == "cancelled":
+        return f"{status.node} stays with {status.server}."
+    until = f"its {status.jobs} running job(s) have ended" if status.jobs else "that server answers"
+    return f"{status.node} is closed to new jobs, and goes to {status.to} once {until}."

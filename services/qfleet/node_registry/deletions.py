@@ -1,0 +1,62 @@
+"""Deleting a node: record the intent, have the batch server close it, then delete it or open it again."""
+
+from msgspec.structs import replace
+
+from qfleet.node_registry import hosts
+from qfleet.node_registry.state import Deletion, State
+from qfleet.runtime.answers import Receipt
+from qfleet_schemas.errors import Code, QfleetError
+from qfleet_schemas.message import Done
+from qfleet_schemas.nodes import CloseNode, Departure, Node
+
+
+def begin(state: State, name: str, receipt: Receipt, now: float) -> Done | CloseNode:
+    """The provisional answer is the request to close the node."""
+    if lost := _lost_host(state, name):
+        _leave_trace(state, lost)
+        return Done()
+    node = hosts.find(state, name)
+    hosts.refuse_unless_settled(state, node)
+    if node.host and node.down_reason is None:
+        raise QfleetError(
+            Code.OBJBUSY, f"the mom of {node.host} still reports {name}; take it offline instead"
+        )
+    for doomed in _doomed(state, node):
+        hosts.store(state, doomed, now, closing=True)
+    close = CloseNode(name=name, uid=node.uid, epoch=node.epoch)
+    state.intents.put(Deletion(host=node.mom, close=close, receipt=receipt))
+    return close
+
+
+def conclude(state: State, deletion: Deletion, jobs: int, now: float) -> None:
+    """`jobs` are those that remain on the closed node."""
+    if state.intents.get(deletion.host) != deletion:
+        return
+    node = state.nodes[deletion.close.name]
+    if not jobs:
+        for doomed in _doomed(state, node):
+            state.nodes.delete(doomed.name)
+    if deletion.host in state.nodes:  # also after a vnode has gone, since its mom may report it again
+        hosts.reopen(state, deletion.host, now)
+    else:
+        state.intents.delete(deletion.host)
+        if node.uid in state.verdicts:
+            _leave_trace(state, node)
+    if deletion.receipt:
+        busy = QfleetError(Code.OBJBUSY, f"node {node.name} has {jobs} running job(s)")
+        state.answers.record(deletion.receipt, busy.as_reply() if jobs else Done())
+
+
+def _doomed(state: State, node: Node) -> list[Node]:
+    return [node] if node.host else hosts.nodes_of(state, node.name)
+
+
+def _lost_host(state: State, name: str) -> Node | None:
+    """One that was handed to this server, whose database has since been restored from before that."""
+    claims = () if name in state.nodes else state.ownership.claims_on(state.server.site, name)
+    return next((node for node in claims if node.server == state.server.name and not node.host), None)
+
+
+def _leave_trace(state: State, host: Node) -> None:
+    """It outranks whatever former owners have said of the host, or may yet be heard to say."""
+    state.traces.put(replace(host, departed=Departure()))
