@@ -29,7 +29,9 @@ def place(tmp_path):
 
 
 def test_given_scripts_run_and_one_that_cannot_is_reported(place, tmp_path):
-    (tmp_path / "wide job.sh").write_text('#PBS -l select=1:ncpus=5\necho "on $NCPUS cpus"; exit 4\n')
+    (tmp_path / "wide job.sh").write_text(
+        '#PBS -l select=1:ncpus=5 -q batch@pbs.example\necho "on $NCPUS cpus"; exit 4\n'
+    )
     (tmp_path / "held.sh").write_text("#PBS -h\ntrue\n")
     done = subprocess.run(
         [*launcher_command(), "demo", "wide job.sh", "held.sh"], capture_output=True, **place

@@ -119,7 +119,9 @@ async def test_every_endpoint_answers_a_malformed_message_with_an_error_and_live
     async with program(service_key(fleet, role)) as caller:
         for endpoint in (endpoint for endpoint in ENDPOINTS if role in endpoint.callers):
             for payload in (b"", b"\xff", b"[]", b"{}", b'{"type": "Other"}', b'{"a":' * 50_000):
-                reply = await caller.call("east", endpoint.operation, payload)
+                reply = await caller.call(
+                    "e1" if endpoint.service is Role.MOM else "east", endpoint.operation, payload
+                )
                 assert reply["name"] == "PBSE_IVALREQ", (endpoint.operation, payload[:20])
     assert json.loads(fleet.run("status", "--json").stdout)["processes"] == before
 

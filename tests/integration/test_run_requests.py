@@ -206,7 +206,7 @@ async def test_requests_sent_while_the_mover_is_down_are_carried_out_unless_too_
 def test_every_command_follows_a_job_through_several_hops_and_home_again(trio, client, hold, open_dir):
     job = hold("-N first")
     number = job.partition(".")[0]
-    trio.run("qmgr", "-c", "set server scheduling=false", "east", "west", "north")
+    trio.run("qmgr", "-c", "set server east,west,north scheduling=false")
     try:
         for hop, (server, frontend) in enumerate(
             [("west", "north"), ("north", "west"), ("east", "north"), ("west", "east")]
@@ -231,7 +231,7 @@ def test_every_command_follows_a_job_through_several_hops_and_home_again(trio, c
             trio.run("qhold", number, server=frontend)
             assert shown()["job_state"] == "H"
     finally:
-        trio.run("qmgr", "-c", "set server scheduling=true", "east", "west", "north")
+        trio.run("qmgr", "-c", "set server east,west,north scheduling=true")
     trio.run("qrun", "-H", "n1", number, server="west")
     assert (client.wait(job).spec.name, (open_dir / f"first.o{number}").exists()) == ("hop3", True)
 

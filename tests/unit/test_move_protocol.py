@@ -74,8 +74,14 @@ def release_while_running(patch):
 
 
 def ignore_the_claims_floor(patch):
-    raise_floor = grants._raise_floor
-    patch.setattr(grants, "_raise_floor", lambda *arguments: 0 * raise_floor(*arguments))
+    grant = grants.grant
+
+    def grant_whatever_its_number(state, request):
+        with patch.context() as inner:
+            inner.setattr(grants, "_raise_floor", lambda *_: 0)
+            return grant(state, request)
+
+    patch.setattr(grants, "grant", grant_whatever_its_number)
 
 
 @pytest.mark.parametrize(

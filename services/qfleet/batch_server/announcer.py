@@ -1,6 +1,6 @@
 """Telling the fleet what a commit changed: the feeds, and a nudge for the moms that it concerns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from qfleet.batch_server.capacity import load_of
 from qfleet.batch_server.state import State
@@ -9,10 +9,10 @@ from qfleet.runtime.feeds import Publisher
 from qfleet.runtime.logs import Log
 from qfleet.runtime.responder import Responder
 from qfleet.runtime.service import run_together
-from qfleet.runtime.tables import Commit
+from qfleet.runtime.tables import Commit, Edit
 from qfleet_schemas import endpoints
 from qfleet_schemas.claims import ClaimNodes
-from qfleet_schemas.jobs import Job, JobState
+from qfleet_schemas.jobs import JobState
 
 log = Log(__name__)
 
@@ -52,12 +52,12 @@ class Announcer:
                 self._jobs.put(job_id, before.job, gone=True)
             elif after and (not before or before.job is not after.job):
                 self._jobs.put(job_id, after.job, gone=after.job.state is JobState.FINISHED)
-                _log_progress(before.job if before else None, after.job)
         for key in list(state.outcomes):  # an event is a row that is gone as soon as it comes
             self._outcomes.put(str(self._outcomes.head + 1), state.outcomes[key], gone=True)
             state.outcomes.forget(key)
         for feed in self._feeds:
             await feed.broadcast()
+        _log_progress(commit.of(state.jobs).values())
         for mom in set(_moms_concerned(state, commit)):
             await self._bus.wake(mom)
 
@@ -85,7 +85,16 @@ def _moms_concerned(state: State, commit: Commit) -> Iterator[str]:
             yield from (slot.mom for slot in grant.outcome.slots)
 
 
-def _log_progress(before: Job | None, job: Job) -> None:
-    if before is None or (before.state, before.server) != (job.state, job.server):
-        ending = {"exit_status": job.result.exit_status} if job.result else {}
-        log.info(f"job_{job.state}", job=job.id, owner=job.owner, at=job.server, **ending)
+def _log_progress(edits: Iterable[Edit[StoredJob]]) -> None:
+    """One entry for all the jobs that took the same step, since a commit may hold a thousand."""
+    steps: dict[tuple[JobState, str, int | None], list[str]] = {}
+    for before, after in edits:
+        if after and (
+            not before or (before.job.state, before.job.server) != (after.job.state, after.job.server)
+        ):
+            job = after.job
+            steps.setdefault(
+                (job.state, job.server, job.result.exit_status if job.result else None), []
+            ).append(job.id)
+    for (state, server, exit_status), jobs in steps.items():
+        log.info(f"jobs_{state}", at=server, exit_status=exit_status, jobs=jobs)

@@ -82,7 +82,7 @@ class Client:
         submission = prepare_script(
             os.fsencode(script),
             _words(options),
-            workdir=os.fsencode(Path.cwd() / (workdir or "")),
+            workdir=os.getcwdb() if workdir is None else bytes(Path(workdir).absolute()),
             environ=os.environb,
             host=socket.gethostname(),
         )

@@ -46,9 +46,8 @@ def job_environment(
 ) -> bytes:
     """In its stored form. The `chosen` variables win over exported ones, and PBS_O_* over both."""
     # A job that submits another must not pass off its own PBS_O_* as the new job's.
-    exported = {
-        name: value for name, value in environ.items() if export_all and not name.startswith(b"PBS_O_")
-    }
+    passed_on = environ.items() if export_all else ()
+    exported = {name: value for name, value in passed_on if not name.startswith(b"PBS_O_")}
     recorded = {b"PBS_O_" + name: environ[name] for name in _RECORDED if name in environ}
     recorded |= {b"PBS_O_WORKDIR": workdir, b"PBS_O_SYSTEM": b"Linux"}
     stored = b"".join(_stored(name, value) for name, value in {**exported, **chosen, **recorded}.items())
@@ -59,12 +58,13 @@ def job_environment(
 
 def _stored(name: bytes, value: bytes) -> bytes:
     entry = name + b"=" + value
-    shown = quoted(name.decode(errors="replace"))
     if b"=" in name or b"\0" in entry:
-        raise _cannot_send(f"{shown} has a NUL character, or = in its name")
-    if len(entry) >= MAX_VARIABLE_BYTES:
-        raise _cannot_send(f"{shown} has {len(entry)} bytes; the limit is {MAX_VARIABLE_BYTES - 1}")
-    return entry + b"\0"
+        fault = "has a NUL character, or = in its name"
+    elif len(entry) >= MAX_VARIABLE_BYTES:
+        fault = f"has {len(entry)} bytes; the limit is {MAX_VARIABLE_BYTES - 1}"
+    else:
+        return entry + b"\0"
+    raise _cannot_send(f"{quoted(name.decode(errors='replace'))} {fault}")
 
 
 def _cannot_send(cause: str) -> QfleetError:

@@ -31,7 +31,13 @@ class Schema:
     migrations: Traversable
 
     async def connect(self, url: str) -> Connection:
-        settings = {"search_path": self.name, "application_name": f"qfleet {self.name}", "jit": "off"}
+        settings = {
+            "search_path": self.name,
+            "application_name": f"qfleet {self.name}",
+            # A statement that is planned while its table is small would go on scanning it as it grows.
+            "enable_seqscan": "off",
+            "jit": "off",
+        }
         return await asyncpg.connect(url, server_settings=settings, timeout=10)
 
 

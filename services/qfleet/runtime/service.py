@@ -4,6 +4,7 @@ Each service package has `service.serve(context)`, which runs until it is cancel
 """
 
 import asyncio
+import gc
 import signal
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,9 @@ class Launch:
 def run_services(home: Home, config: FleetConfig, launches: Sequence[Launch]) -> int:
     """Runs until SIGTERM or SIGINT, or until one service fails. Gives the process's exit status."""
     logs.log_to_stderr()
+    # A writer's rows hold no cycles, and at the default pace the collector would walk them over and over.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
     return asyncio.run(_run_all(home, config, launches))
 
 

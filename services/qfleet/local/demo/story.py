@@ -80,6 +80,9 @@ async def _await_nodes(home: LocalHome) -> None:
 def _submit(terminal: Terminal, work: Path, scripts: Sequence[Script], size: Amounts) -> None:
     wanted = sum(script.spec.total.ncpus for script in scripts)
     terminal.step("Submit to east", f"Cpus asked for: {wanted}. Cpus at east: {size.ncpus}.")
+    for queue in sorted({script.queue for script in scripts if script.queue} - {"workq"}):
+        for server in NODES:
+            terminal.qfleet("qmgr", "-c", f"create queue {queue} queue_type=e,enabled=t,started=t", server)
     for script in scripts:
         terminal.qfleet("qsub", *script.qsub_arguments(work), cwd=script.directory)
 

@@ -28,10 +28,12 @@ class Script:
     directory: Path
     path: Path
     spec: JobSpec
+    queue: str | None
+    server: str | None
 
     def qsub_arguments(self, outputs: Path) -> list[str]:
         """Output for which the script names no place goes to `outputs`, so as not to litter."""
-        arguments = []
+        arguments = ["-q", f"{self.queue or ''}@east"] if self.server else []  # its own server is not here
         for option, asked in (("-o", self.spec.stdout), ("-e", self.spec.stderr)):
             if asked is None and self.directory != outputs:
                 arguments += [option, f"{outputs}/"]
@@ -48,7 +50,7 @@ def read_script(directory: Path, path: Path) -> Script:
             )
     except QfleetError as error:
         raise LocalError(f"{path}: {error}") from None
-    return Script(directory, path, submission.spec)
+    return Script(directory, path, submission.spec, submission.queue, submission.server)
 
 
 def example_scripts(directory: Path) -> list[Script]:
