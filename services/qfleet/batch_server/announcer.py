@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from qfleet.batch_server.capacity import load_of
+from qfleet.batch_server.rows import StoredJob
 from qfleet.batch_server.state import State
 from qfleet.runtime.bus import Bus
 from qfleet.runtime.feeds import Publisher

@@ -82,7 +82,7 @@ class Client:
         submission = prepare_script(
             os.fsencode(script),
             _words(options),
-            workdir=os.getcwdb() if workdir is None else bytes(Path(workdir).absolute()),
+            workdir=_absolute(workdir),
             environ=os.environb,
             host=socket.gethostname(),
         )
@@ -147,6 +147,10 @@ class Client:
         session = self._session
         nodes = await session.list_nodes(at=at)
         return [entry for entry in nodes if session.whole_site or entry.node.server == session.server]
+
+
+def _absolute(directory: StrPath | None) -> bytes:
+    return os.getcwdb() if directory is None else bytes(Path(directory).absolute())
 
 
 def _words(options: str | Sequence[str]) -> Sequence[str]:
