@@ -72,7 +72,8 @@ async def test_a_job_has_the_variables_of_pbs_and_none_of_the_moms(node):
     await node.run(["env", "-0"], submitted, slots=(Slot(node="n1", ncpus=2),))
     found = {name.decode(): value.decode() for name, value in variables_in(node.stdout).items()}
     account = pwd.getpwnam(ME)
-    assert not is_present(os.path.dirname(found.pop("TMPDIR")))
+    directory = os.path.dirname(found.pop("TMPDIR"))
+    assert not is_present(directory)
     assert found.pop("PBS_NODEFILE")
     assert len(found.pop("PBS_JOBCOOKIE")) == 32
     found.pop("SHLVL", None)  # where sh is bash
@@ -83,7 +84,7 @@ async def test_a_job_has_the_variables_of_pbs_and_none_of_the_moms(node):
         "LOGNAME": ME,
         "NCPUS": "2",
         "OMP_NUM_THREADS": "2",
-        "PATH": "/usr/local/bin:/usr/bin:/bin",
+        "PATH": f"/usr/local/bin:/usr/bin:/bin:{directory}/bin",
         "PBS_ENVIRONMENT": "PBS_BATCH",
         "PBS_JOBDIR": account.pw_dir,
         "PBS_JOBID": "7000.east",
@@ -96,6 +97,7 @@ async def test_a_job_has_the_variables_of_pbs_and_none_of_the_moms(node):
         "PBS_QUEUE": "workq",
         "PBS_TASKNUM": "1",
         "PWD": account.pw_dir,
+        "QFLEET_PBSDSH": f"{directory}/bin/pbsdsh",
         "SHELL": account.pw_shell,
         "USER": ME,
         "WORK": str(node.workdir),

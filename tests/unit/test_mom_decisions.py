@@ -77,7 +77,7 @@ def test_a_script_runs_under_its_interpreter_or_else_a_working_shell(script, log
 def test_an_enormous_node_file_is_refused():
     job = make_job(select=(Chunk(count=2000, mpiprocs=4096),), slots=(Slot(node="n1"),) * 2000)
     with pytest.raises(CannotStart, match="8192000 mpiprocs"):
-        environment.node_file(job)
+        environment.node_file(environment.ranks(job))
 
 
 @pytest.mark.parametrize(

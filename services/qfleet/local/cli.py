@@ -17,15 +17,18 @@ PBS_COMMANDS = {
     "qsub": "submit a job",
     "qstat": "show jobs, queues and servers",
     "qdel": "delete jobs",
+    "qalter": "change a job's name, resources or other attributes",
     "qhold": "keep jobs from starting",
     "qrls": "release held jobs",
     "qrun": "start a job now, on any server's nodes",
     "qmove": "move jobs to another queue or server",
     "qmgr": "manage servers, queues and nodes",
     "pbsnodes": "show nodes, or take them offline",
+    "pbsdsh": "inside a job, run a task on each of its nodes",
 }
 _FLEET_COMMANDS = {
     "nodes": "show a server's cache of the fleet's nodes",
+    "handover": "hand a node to another server of its site",
     "replay": "submit a workload log as time-scaled jobs",
 }
 _VARIABLES = {
@@ -35,6 +38,11 @@ _VARIABLES = {
 
 
 def main(argv: list[str]) -> int:
+    if argv in (["pbsdsh", "--help"], ["pbsdsh", "--version"]):
+        from qfleet.mom.pbsdsh.options import ANSWERS
+
+        print(ANSWERS[argv[1]], end="")
+        return 0
     parser = _parser()
     arguments = parser.parse_args(argv)
     if arguments.command is None:

@@ -10,6 +10,8 @@ from qfleet.local.files import PUBLIC_DIRECTORY, make_directory, write_file
 from qfleet.local.programs import launcher_command
 
 _HEADER = b"#!/bin/sh\n# Written by `qfleet shims`.\n"
+# A job's owner may be unable to run the fleet's Python.
+_IN_A_JOB = b'[ -r "$QFLEET_PBSDSH" ] && exec /bin/sh "$QFLEET_PBSDSH" "$@"\n'
 
 
 def run(directory: Path, commands: Collection[str]) -> None:
@@ -21,7 +23,8 @@ def run(directory: Path, commands: Collection[str]) -> None:
     make_directory(directory, PUBLIC_DIRECTORY)
     for command in commands:
         line = f'exec {shlex.join([*launcher, command])} "$@"\n'
-        write_file(directory / command, _HEADER + os.fsencode(line), 0o755)
+        shortcut = _IN_A_JOB if command == "pbsdsh" else b""
+        write_file(directory / command, _HEADER + shortcut + os.fsencode(line), 0o755)
     print(f'Wrote {", ".join(commands)}. To use them:\n  export PATH={shlex.quote(str(directory))}:"$PATH"')
 
 

@@ -1,8 +1,10 @@
 """The agent on a node: it runs the jobs that its batch server orders, each exactly once.
 
-service, heartbeat, sync     speak to the server
-run, outcome                 take one run from its start to its result
-spool, journal               remember runs, so that a mom can die at any instant
-launch, job_directory        turn a job into files that its owner can run
-supervisor, process_tree     start, watch and end its processes
+service, heartbeat, sync, owner      speak to the server
+run, outcome                         take one run from its start to its result
+spool, journal                       remember runs, so that a mom can die at any instant
+launch, job_directory                turn a job into files that its owner can run
+execution, supervisor, process_tree  start, watch and end its processes
+pbsdsh/                              as mother superior, serve a job's `pbsdsh`
+tasks/                               run the tasks that a mother superior asks for
 """

@@ -1,18 +1,25 @@
-"""What a job sees when it starts: its command line, its variables and its node file."""
+"""What a job or a task sees when it starts: its command line, its variables and its node file."""
 
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import chain, repeat
+from pathlib import Path
 
 from qfleet.mom.accounts import Account
 from qfleet.mom.errors import CannotStart
-from qfleet_schemas.jobs import Job, JobSpec, Slot
+from qfleet.mom.owned_directory import PARENT
+from qfleet_schemas.jobs import Chunk, Job, JobSpec, Slot
+from qfleet_schemas.tasks import TaskSpec
+
+Ranks = tuple[tuple[str, int], ...]
+"""Each chunk's host and `mpiprocs`."""
 
 MAX_NODE_FILE_LINES = 1_000_000
 
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_JOBS_BIN = re.compile(rf":{PARENT}/pbs\.[^/:]+/bin(?=:|\Z)".encode())
 _NOT_SHELLS = (b"nologin", b"false", b"true")
 # As the kernel reads it: an interpreter, and the rest of the line as one argument.
 _INTERPRETER_LINE = re.compile(rb"#![ \t]*([^\s\0]+)[ \t]*([^\n\0]*)")
@@ -32,37 +39,56 @@ def command_line(spec: JobSpec, account: Account, script: bytes, script_path: by
     return [b"/bin/sh" if posixpath.basename(account.shell) in _NOT_SHELLS else account.shell, script_path]
 
 
-def variables(
-    job: Job, account: Account, submitted: bytes, *, cookie: str, node_file: str, tmpdir: str
-) -> dict[bytes, bytes]:
-    """The submitter's variables, overridden by those that describe this run."""
-    entries = (entry.partition(b"=") for entry in submitted.split(b"\0"))
-    ncpus = _slots(job)[0].ncpus
-    of_this_run = {
-        "ENVIRONMENT": "BATCH",
-        "LOGNAME": account.name,
-        "NCPUS": ncpus,
-        "OMP_NUM_THREADS": job.spec.select[0].ompthreads or max(ncpus, 1),
-        "PBS_ENVIRONMENT": "PBS_BATCH",
-        "PBS_JOBCOOKIE": cookie,
-        "PBS_JOBID": job.id,
-        "PBS_JOBNAME": job.spec.name,
-        "PBS_MOMPORT": 15003,
-        "PBS_NODEFILE": node_file,
-        "PBS_NODENUM": 0,
-        "PBS_O_HOST": job.spec.submit_host,
-        "PBS_O_QUEUE": job.submit_queue,
-        "PBS_QUEUE": job.queue,
-        "PBS_TASKNUM": 1,
-        "TMPDIR": tmpdir,
-        "USER": account.name,
-    }
-    found = {b"PATH": _DEFAULT_PATH, b"PBS_O_WORKDIR": job.spec.workdir}
-    found |= {name: value for name, equals, value in entries if name and equals}
-    found |= {name.encode(): str(value).encode() for name, value in of_this_run.items()}
-    found |= {b"HOME": account.home, b"PBS_JOBDIR": account.home, b"SHELL": account.shell}
+def of_job(job: Job, submitted: bytes, directory: Path) -> dict[bytes, bytes]:
+    """What its script and its tasks share: the submitter's variables, overridden by those of this run."""
+    found = {b"PATH": _DEFAULT_PATH, b"PBS_O_WORKDIR": job.spec.workdir} | unpack(submitted)
     found.pop(b"PWD", None)  # set on entering the home directory
-    return found
+    # `qsub -V` inside a job passes on that job's entry, whose name anyone may take once it has ended.
+    found[b"PATH"] = _JOBS_BIN.sub(b"", found[b"PATH"]) + b":" + bytes(directory / "bin")
+    return found | _encode(
+        ENVIRONMENT="BATCH",
+        PBS_ENVIRONMENT="PBS_BATCH",
+        PBS_JOBID=job.id,
+        PBS_JOBNAME=job.spec.name,
+        PBS_MOMPORT=15003,
+        PBS_NODEFILE=directory / "nodes",
+        PBS_O_HOST=job.spec.submit_host,
+        PBS_O_QUEUE=job.submit_queue,
+        PBS_QUEUE=job.queue,
+        QFLEET_PBSDSH=directory / "bin" / "pbsdsh",
+        TMPDIR=directory / "tmp",
+    )
+
+
+def of_script(job: Job, account: Account, cookie: str) -> dict[bytes, bytes]:
+    slot, chunk = placed_chunks(job)[0]
+    return _of_account(account) | _encode(
+        NCPUS=slot.ncpus,
+        OMP_NUM_THREADS=threads(slot, chunk),
+        PBS_JOBCOOKIE=cookie,
+        PBS_NODENUM=0,
+        PBS_TASKNUM=1,
+    )
+
+
+def of_task(task: TaskSpec, account: Account, cookie: str) -> dict[bytes, bytes]:
+    return _of_account(account) | _encode(
+        NCPUS=task.ncpus,
+        OMP_NUM_THREADS=task.threads,
+        PBS_JOBCOOKIE=cookie,
+        PBS_NODENUM=task.host_index,
+        PBS_TASKNUM=f"{task.number:08X}",
+        PBS_VNODENUM=task.line,
+    )
+
+
+def pack(variables: Mapping[bytes, bytes]) -> bytes:
+    return b"".join(b"%s=%s\0" % entry for entry in variables.items())
+
+
+def unpack(packed: bytes) -> dict[bytes, bytes]:
+    entries = (entry.partition(b"=") for entry in packed.split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}
 
 
 def cookie_entry(cookie: str) -> bytes:
@@ -70,18 +96,34 @@ def cookie_entry(cookie: str) -> bytes:
     return os.fsencode(f"PBS_JOBCOOKIE={cookie}")
 
 
-def node_file(job: Job) -> bytes:
-    """A line for each MPI process: each chunk's host, `mpiprocs` times."""
-    slots = _slots(job)
-    asked = (1 if chunk.mpiprocs is None else chunk.mpiprocs for chunk in job.spec.each_chunk())
-    # `qrun -H` may give a job more slots than it asked for.
-    ranks = list(zip(slots, chain(asked, repeat(1)), strict=False))
-    if (lines := sum(count for _, count in ranks)) > MAX_NODE_FILE_LINES:
-        raise CannotStart(f"the job has {lines} mpiprocs in all; the limit is {MAX_NODE_FILE_LINES}")
-    return b"".join(f"{slot.mom}\n".encode() * count for slot, count in ranks)
-
-
-def _slots(job: Job) -> Sequence[Slot]:
+def placed_chunks(job: Job) -> list[tuple[Slot, Chunk]]:
     if job.run is None:
         raise CannotStart("the server ordered a start without a placement")
-    return job.run.slots
+    # `qrun -H` may give a job more slots than it asked for.
+    return list(zip(job.run.slots, chain(job.spec.each_chunk(), repeat(Chunk())), strict=False))
+
+
+def threads(slot: Slot, chunk: Chunk) -> int:
+    return chunk.ompthreads or max(slot.ncpus, 1)
+
+
+def ranks(job: Job) -> Ranks:
+    return tuple(
+        (slot.mom, 1 if chunk.mpiprocs is None else chunk.mpiprocs) for slot, chunk in placed_chunks(job)
+    )
+
+
+def node_file(hosts: Ranks) -> bytes:
+    """A line for each MPI process."""
+    if (lines := sum(count for _, count in hosts)) > MAX_NODE_FILE_LINES:
+        raise CannotStart(f"the job has {lines} mpiprocs in all; the limit is {MAX_NODE_FILE_LINES}")
+    return b"".join(f"{host}\n".encode() * count for host, count in hosts)
+
+
+def _of_account(account: Account) -> dict[bytes, bytes]:
+    paths = {b"HOME": account.home, b"PBS_JOBDIR": account.home, b"SHELL": account.shell}
+    return paths | _encode(LOGNAME=account.name, USER=account.name)
+
+
+def _encode(**variables: object) -> dict[bytes, bytes]:
+    return {name.encode(): str(value).encode() for name, value in variables.items()}

@@ -27,11 +27,17 @@ _FAREWELL = Patience(total=1, while_absent=0)
 
 
 def measure_hardware(config: MomConfig) -> Hardware:
-    gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    """An amount that is not configured is what the further vnodes leave of the host's."""
+
+    def amount(resource: str, measured: int) -> int:
+        configured: int | None = getattr(config, resource)
+        taken: int = sum(getattr(vnode, resource) for vnode in config.vnodes)
+        return max(measured - taken, 0) if configured is None else configured
+
     return Hardware(
-        ncpus=len(os.sched_getaffinity(0)) if config.ncpus is None else config.ncpus,
-        mem=psutil.virtual_memory().total if config.mem is None else config.mem,
-        ngpus=gpus if config.ngpus is None else config.ngpus,
+        ncpus=amount("ncpus", len(os.sched_getaffinity(0))),
+        mem=amount("mem", psutil.virtual_memory().total),
+        ngpus=amount("ngpus", len(list(Path("/dev").glob("nvidia[0-9]*")))),
         pcpus=os.cpu_count() or 1,
         version=__version__,
     )

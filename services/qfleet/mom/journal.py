@@ -6,15 +6,16 @@
     stop STATUS         the mom has begun to end the job
     exit STATUS UPTIME  the job's first process has ended
     cleared STAT        so have all the others, and the supervisor has reaped them
+    call LAST HOST...   pbsdsh may start tasks on these further hosts, and has used numbers up to LAST
     result JSON         the mom has tidied up, and reports this
 
 The kernel puts appends in one order, and that order settles every race: of claims and cancels only
-the first line counts, and a stop counts only before the exit.
+the first line counts, and a stop counts only before the exit. A task has a journal of its own.
 """
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from qfleet.mom.processes import Process, parse_stat
@@ -31,6 +32,8 @@ class History:
     exit_status: int | None = None
     exited_at: float | None = None
     cleared: Process | None = None
+    last_task: int = 1  # the job's script
+    task_hosts: set[str] = field(default_factory=set)
     result: bytes | None = None
 
     @property
@@ -62,6 +65,9 @@ def _apply(history: History, event: bytes, facts: bytes) -> None:
             history.exit_status, history.exited_at = int(first), float(rest)
         case b"cleared":
             history.cleared = parse_stat(facts)
+        case b"call":
+            history.last_task = int(first)
+            history.task_hosts.update(rest.decode().split())
         case b"result":
             history.result = facts
 

@@ -1,28 +1,32 @@
 """Every run that this mom has taken on and has not been told to forget."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from contextlib import nullcontext
 
 from qfleet.mom import outcome
+from qfleet.mom.background import Background
 from qfleet.mom.process_tree import ProcessTable
-from qfleet.mom.run import Run, Surroundings
+from qfleet.mom.run import Coordinate, Download, Run, Surroundings
 from qfleet.mom.spool import Spool
 from qfleet_schemas.jobs import Exit
 from qfleet_schemas.runs import RunId, RunOrders, RunReport, Start
 
 
 class RunTable:
-    """`changed` is set whenever there is news for the server."""
+    """`changed` is set when there is news for the server. Without `coordinate`, nobody answers `pbsdsh`."""
 
-    def __init__(self, spool: Spool, download: Callable[[Start], Awaitable[tuple[bytes, bytes]]]) -> None:
+    def __init__(
+        self, spool: Spool, download: Download, coordinate: Coordinate = lambda _: nullcontext(lambda: None)
+    ) -> None:
         self.boot, self.changed = spool.boot, asyncio.Event()
         self._spool = spool
-        self._surroundings = Surroundings(spool.boot.kernel, download, self.changed.set, ProcessTable())
+        self._surroundings = Surroundings(
+            spool.boot.kernel, download, coordinate, self.changed.set, ProcessTable()
+        )
         self._runs: dict[RunId, Run] = {}
         self._unconfirmed: list[Run] = []
         self._never_stored: dict[RunId, RunReport] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = Background()
 
     async def recover(self) -> None:
         """Takes up what earlier moms left in the spool."""
@@ -31,21 +35,19 @@ class RunTable:
             if not (
                 run.of_this_boot or history.cancelled or history.exit_status is not None or history.result
             ):
-                self._in_background(run.discard())
+                self._background.start(run.discard())
                 continue
             self._runs[run.report.run] = run
             if not run.of_this_boot:
                 await run.carry_out()  # listed without its result, it would pass for running
             elif history.decided:
-                self._in_background(run.carry_out())
+                self._background.start(run.carry_out())
             else:
                 self._unconfirmed.append(run)  # it may have been deleted while no mom was listening
 
     async def close(self) -> None:
         """Leaves the jobs running, for the next mom."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._background.cancel()
 
     def reports(self) -> list[RunReport]:
         """Earlier boots' come first, since their results can least afford to wait for a later message."""
@@ -60,7 +62,7 @@ class RunTable:
         for run_id in orders.forget:
             self._forget(run_id)
         while self._unconfirmed:
-            self._in_background(self._unconfirmed.pop().carry_out())
+            self._background.start(self._unconfirmed.pop().carry_out())
 
     def _start(self, start: Start) -> None:
         run_id = RunId.of(start.job)
@@ -71,7 +73,7 @@ class RunTable:
         except OSError as error:
             self._refuse(run_id, Exit.NOT_STARTED, f"the node's spool cannot be written: {error.strerror}")
         else:
-            self._in_background(run.carry_out())
+            self._background.start(run.carry_out())
 
     def _stop(self, run_id: RunId) -> None:
         if run_id in self._runs:
@@ -92,8 +94,3 @@ class RunTable:
             else:
                 run.entry.remove()
                 del self._runs[run_id]
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)

@@ -1,50 +1,88 @@
 """The mom as a service."""
 
+from functools import partial
+
 from qfleet.mom.heartbeat import Heartbeat
 from qfleet.mom.owner import Owner
+from qfleet.mom.pbsdsh.coordinator import coordinate
 from qfleet.mom.run_table import RunTable
-from qfleet.mom.spool import hold_spool
+from qfleet.mom.spool import Spool, hold_spool
 from qfleet.mom.supervisor import raise_file_limit
 from qfleet.mom.sync import keep_in_sync
+from qfleet.mom.tasks.guest_table import GuestTable
 from qfleet.runtime import blobs
-from qfleet.runtime.bus import FOREVER
+from qfleet.runtime.bus import BRIEF, FOREVER
 from qfleet.runtime.config import MomConfig
 from qfleet.runtime.connection import Delivery
+from qfleet.runtime.responder import Responder
 from qfleet.runtime.service import Context, run_together
 from qfleet_schemas import subjects
+from qfleet_schemas.endpoints import SHARE_GET
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.identity import Role
-from qfleet_schemas.runs import Start
+from qfleet_schemas.runs import GetShare, RunId, Share, Start
+from qfleet_schemas.task_endpoints import TASK_END, TASK_OPEN, TASK_READ, TASK_START
 
 
 async def serve(context: Context) -> None:
-    bus, site, node = context.bus, context.bus.sender.site, context.bus.sender.place
+    site, node = context.bus.sender.site, context.bus.sender.place
     config = _config_of(context, node)
     raise_file_limit()
-
-    async def download(start: Start) -> tuple[bytes, bytes]:
-        return await blobs.download(bus, owner.name, start.job.id, start.files, FOREVER)
-
-    def on_wake(delivery: Delivery) -> None:
-        if subjects.sender_of(delivery.subject).role is Role.NODE_REGISTRY:
-            heartbeat.wake()
-        table.changed.set()
-
     async with hold_spool(context.home.spool(site, node)) as spool:
-        owner = Owner(spool.owner_file, config.server, context.config.directory)
-        table = RunTable(spool, download)
-        heartbeat = Heartbeat(
-            bus, owner, config, is_vacant=lambda: not table.reports(), ask_owner=table.changed.set
+        await _Mom(context, config, spool).run()
+
+
+class _Mom:
+    def __init__(self, context: Context, config: MomConfig, spool: Spool) -> None:
+        self._context, self._bus = context, context.bus
+        self._owner = Owner(spool.owner_file, config.server, context.config.directory)
+        self._runs = RunTable(spool, self._download, partial(coordinate, self._bus, self._download))
+        self._guests = GuestTable(spool, self._get_share)
+        self._heartbeat = Heartbeat(
+            self._bus, self._owner, config, is_vacant=self._is_vacant, ask_owner=self._ask_owner
         )
+
+    async def run(self) -> None:
+        bus, guests = self._bus, self._guests
+        wakes = subjects.wake(subjects.any_sender_of(bus.sender.site), bus.sender.place)
         try:
-            await table.recover()
-            async with bus.listening(subjects.wake(subjects.any_sender_of(site), node), on_wake):
+            guests.recover()
+            async with Responder(bus, bus.sender.place) as responder, bus.listening(wakes, self._on_wake):
+                await responder.serve(TASK_OPEN, guests.open_call)
+                await responder.serve(TASK_START, guests.start_tasks)
+                await responder.serve(TASK_READ, guests.read_tasks)
+                await responder.serve(TASK_END, guests.end_calls)
+                await self._runs.recover()
                 await bus.flush()
-                context.ready()
-                await run_together(heartbeat.beat(), keep_in_sync(bus, owner, table))
+                self._context.ready()
+                await run_together(
+                    self._heartbeat.beat(),
+                    keep_in_sync(bus, self._owner, self._runs),
+                    guests.review_forever(),
+                )
         finally:
-            await table.close()
-            await heartbeat.say_farewell()
+            await self._runs.close()
+            await self._heartbeat.say_farewell()
+            await guests.close()
+
+    async def _download(self, start: Start) -> tuple[bytes, bytes]:
+        return await blobs.download(self._bus, self._owner.name, start.job.id, start.files, FOREVER)
+
+    async def _get_share(self, run: RunId) -> Share:
+        async with self._owner.settled:
+            return await self._bus.call(SHARE_GET, self._owner.name, GetShare(run=run), BRIEF)
+
+    def _on_wake(self, delivery: Delivery) -> None:
+        if subjects.sender_of(delivery.subject).role is Role.NODE_REGISTRY:
+            self._heartbeat.wake()
+        self._ask_owner()
+
+    def _ask_owner(self) -> None:
+        self._runs.changed.set()
+        self._guests.review_soon()
+
+    def _is_vacant(self) -> bool:
+        return not self._runs.reports() and self._guests.is_empty
 
 
 def _config_of(context: Context, node: str) -> MomConfig:

@@ -6,6 +6,8 @@
     runs/RUN/order        what the server asked for
     runs/RUN/journal      what has happened since (see journal.py)
     runs/RUN/messages     what the launch had to say (see launch.py)
+    guests/RUN/order      a run that has had tasks on this host
+    guests/RUN/tasks/X/   one of them, with the same files as a run
 
 Runs are not flushed to disk: only a crash of the kernel can lose them, and that ends their boot too.
 """
@@ -19,15 +21,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
-from qfleet.mom import job_directory
 from qfleet.mom.journal import Journal
+from qfleet.mom.owned_directory import new_path
 from qfleet.runtime.logs import Log
 from qfleet_schemas.message import Record
-from qfleet_schemas.runs import Boot, RunId, Start
+from qfleet_schemas.runs import Boot, RunId, Share, Start
 
 log = Log(__name__)
 
@@ -45,12 +48,30 @@ class Order(Record, frozen=True, kw_only=True):
     cookie: str
 
 
+class GuestOrder(Record, frozen=True, kw_only=True):
+    """`borrowed` means that the mother superior is on this machine, and the directory is its to remove."""
+
+    run: RunId
+    share: Share
+    directory: str
+    borrowed: bool
+
+
+class TaskOrder(Record, frozen=True, kw_only=True):
+    kernel: str
+    directory: str
+    cookie: str
+
+
+AnyOrder = TypeVar("AnyOrder", bound=Record)
+
+
 @dataclass(frozen=True)
-class Entry:
-    """One run's place in the spool."""
+class Entry(Generic[AnyOrder]):
+    """The place in the spool of one run, guest or task."""
 
     path: Path
-    order: Order
+    order: AnyOrder
 
     @property
     def journal(self) -> Journal:
@@ -73,37 +94,56 @@ class Entry:
         shutil.rmtree(self.path, ignore_errors=True)
 
 
-class Spool:
-    def __init__(self, path: Path) -> None:
-        self.owner_file, self._runs = path / "owner", path / "runs"
-        self._runs.mkdir(mode=0o700, exist_ok=True)
-        self.boot = Boot(kernel=_KERNEL_BOOT_ID.read_text().strip(), spool=_lasting_id(path / "id"))
+class Shelf(Generic[AnyOrder]):
+    """A directory of entries of one kind."""
 
-    def add(self, start: Start) -> Entry:
-        run = RunId.of(start.job)
-        order = Order(
-            start=start,
-            kernel=self.boot.kernel,
-            directory=job_directory.new_path(run.job),
-            cookie=secrets.token_hex(16).upper(),
-        )
-        path = self._runs / quote(f"{run.job}-{run.number}-{run.uid}", safe="")
-        path.mkdir(mode=0o700, exist_ok=True)
+    def __init__(self, path: Path, kind: type[AnyOrder]) -> None:
+        self._path, self._kind = path, kind
+
+    def add(self, name: str, order: AnyOrder) -> Entry[AnyOrder]:
+        path = self._path / quote(name, safe="")
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
         (path / "order.new").write_bytes(msgspec.json.encode(order))
         (path / "order.new").rename(path / "order")
         return Entry(path, order)
 
-    def load(self) -> list[Entry]:
+    def load(self) -> list[Entry[AnyOrder]]:
         entries = []
-        for path in sorted(self._runs.iterdir()):
+        for path in sorted(self._path.glob("*")):
             try:
-                entries.append(Entry(path, msgspec.json.decode((path / "order").read_bytes(), type=Order)))
+                entries.append(
+                    Entry(path, msgspec.json.decode((path / "order").read_bytes(), type=self._kind))
+                )
             except FileNotFoundError:  # half added, or half removed
                 shutil.rmtree(path, ignore_errors=True)
             except (OSError, ValueError, msgspec.DecodeError) as error:
                 # Its journal stays, so that a repeated order cannot start the run again.
                 log.warning("run_unreadable", path=path, error=str(error))
         return entries
+
+
+class Spool:
+    def __init__(self, path: Path) -> None:
+        self.owner_file = path / "owner"
+        self._runs, self.guests = Shelf(path / "runs", Order), Shelf(path / "guests", GuestOrder)
+        self.boot = Boot(kernel=_KERNEL_BOOT_ID.read_text().strip(), spool=_lasting_id(path / "id"))
+
+    def add(self, start: Start) -> Entry[Order]:
+        order = Order(
+            start=start, kernel=self.boot.kernel, directory=new_path(start.job.id), cookie=new_cookie()
+        )
+        return self._runs.add(name_of(RunId.of(start.job)), order)
+
+    def load(self) -> list[Entry[Order]]:
+        return self._runs.load()
+
+
+def name_of(run: RunId) -> str:
+    return f"{run.job}-{run.number}-{run.uid}"
+
+
+def new_cookie() -> str:
+    return secrets.token_hex(16).upper()
 
 
 @asynccontextmanager
