@@ -1,11 +1,15 @@
 """Tasks when a mom is killed, and jobs when a mom is redirected."""
 
 import asyncio
-from contextlib import asynccontextmanager
+import json
+import os
+import subprocess
+from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 from mom_harness import is_running, until
 
+from qfleet.local.programs import launcher_command
 from qfleet.runtime.bus import Bus
 from qfleet.runtime.config import Home
 from qfleet.runtime.responder import Responder
@@ -76,6 +80,32 @@ def test_a_job_ends_without_its_dead_sister_which_clears_up_on_its_return(lab, c
     wait_until(lambda: not is_running(task) and not list(lab.home.glob("spool/lab/*/guests/*")))
 
 
+@contextmanager
+def mom_configured_for(lab, node, server):
+    file = Home(lab.home).config_file
+    config = json.loads(original := file.read_text())
+    next(mom for mom in config["moms"] if mom["node"] == node)["server"] = server
+    file.write_text(json.dumps(config))
+    command = [*launcher_command(), "serve", "mom", "--server", server, "--node", node]
+    with subprocess.Popen(command, env={**os.environ, "QFLEET_HOME": str(lab.home)}) as mom:
+        try:
+            yield
+        finally:
+            mom.terminate()
+            file.write_text(original)
+
+
+def test_a_mom_configured_for_another_server_keeps_its_owner_and_its_job(lab, client, tmp_path):
+    script = 'cd "$PBS_O_WORKDIR"; echo x >>starts; until [ -e go ]; do sleep 0.02; done; exit 7'
+    job = lab.run("qsub", "-l", "select=1:host=e2", input=script, cwd=tmp_path).stdout.strip()
+    written(tmp_path / "starts")
+    lab.kill("mom", "e2")
+    with mom_configured_for(lab, "e2", "west"):
+        (tmp_path / "go").touch()
+        assert (client.wait(job).result.exit_status, written(tmp_path / "starts")) == (7, "x")
+    lab.up()
+
+
 @asynccontextmanager
 async def registry_stand_in(lab, server, take_report):
     lab.kill("node-registry", server)
@@ -117,6 +147,6 @@ async def test_a_redirected_mom_leaves_only_when_vacant_and_only_for_a_server_th
         await redirect_each(5)
         assert (is_running(task), askers) == (True, set())
         await asyncio.to_thread(lab.run, "qdel", job)
-        await until(lambda: askers == {"e1", "e2"} and owners["e2"].exists() and owners["e2"].read_text())
+        await until(lambda: askers == {"e1", "e2"} and owners["e2"].read_text() == "west\n")
     assert not any(heard_with_task_running)
-    assert (owners["e1"].exists(), owners["e2"].read_text()) == (False, "west\n")
+    assert owners["e1"].read_text() == "east\n"

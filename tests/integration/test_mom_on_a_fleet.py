@@ -38,6 +38,14 @@ def test_a_users_job_runs_as_that_user_with_what_was_submitted(solo, client, oth
     assert (open_dir / "out").read_text().split() == [other_user, job, "2", "red", str(open_dir), "n1", "n1"]
 
 
+def test_a_job_can_submit_another_through_a_shim(solo, client, tmp_path):
+    solo.run("shims", tmp_path)
+    script = 'cd "$PBS_O_WORKDIR"; echo $QFLEET_HOME $PBS_DEFAULT >found; env -i ./qsub -- /bin/true >next'
+    assert client.wait(qsub(solo, tmp_path, script)).result.exit_status == 0
+    assert client.wait((tmp_path / "next").read_text().strip()).result.exit_status == 0
+    assert (tmp_path / "found").read_text().strip() == f"{solo.home} solo"
+
+
 def test_qdel_ends_a_running_job(solo, client, tmp_path):
     job = qsub(solo, tmp_path, WAITS)
     (pid,) = started(tmp_path)

@@ -86,7 +86,7 @@ def _run(arguments: argparse.Namespace, home: LocalHome) -> int:
         case "shims":
             from qfleet.local import shims
 
-            shims.run(arguments.directory, PBS_COMMANDS)
+            shims.run(home.path, arguments.directory, PBS_COMMANDS)
         case "demo":
             from qfleet.local.demo import story
 

@@ -14,17 +14,18 @@ _HEADER = b"#!/bin/sh\n# Written by `qfleet shims`.\n"
 _IN_A_JOB = b'[ -r "$QFLEET_PBSDSH" ] && exec /bin/sh "$QFLEET_PBSDSH" "$@"\n'
 
 
-def run(directory: Path, commands: Collection[str]) -> None:
+def run(home: Path, directory: Path, commands: Collection[str]) -> None:
     directory = directory.absolute()
     for command in commands:
         if _is_foreign(directory / command):
             raise LocalError(f"{directory / command} exists and is not a shim; choose another directory")
     launcher = launcher_command()
+    default_home = f'[ -n "$QFLEET_HOME" ] || export QFLEET_HOME={shlex.quote(str(home))}'
     make_directory(directory, PUBLIC_DIRECTORY)
     for command in commands:
-        line = f'exec {shlex.join([*launcher, command])} "$@"\n'
+        lines = f'{default_home}\nexec {shlex.join([*launcher, command])} "$@"\n'
         shortcut = _IN_A_JOB if command == "pbsdsh" else b""
-        write_file(directory / command, _HEADER + shortcut + os.fsencode(line), 0o755)
+        write_file(directory / command, _HEADER + shortcut + os.fsencode(lines), 0o755)
     print(f'Wrote {", ".join(commands)}. To use them:\n  export PATH={shlex.quote(str(directory))}:"$PATH"')
 
 

@@ -14,6 +14,7 @@ from qfleet.mom.owner import Owner
 from qfleet.mom.waiting import wait_for_any
 from qfleet.runtime.bus import BRIEF, Bus, Patience
 from qfleet.runtime.config import MomConfig
+from qfleet.runtime.directory import Directory
 from qfleet.runtime.logs import Log
 from qfleet_schemas.endpoints import NODE_REPORT
 from qfleet_schemas.errors import Code, QfleetError, Unreachable
@@ -54,11 +55,13 @@ class Heartbeat:
         bus: Bus,
         owner: Owner,
         config: MomConfig,
+        servers: Directory,
         *,
         is_vacant: Callable[[], bool],
         ask_owner: Callable[[], None],
     ) -> None:
         self._bus, self._owner = bus, owner
+        self._configured, self._servers = config.server, servers
         self._is_vacant, self._ask_owner = is_vacant, ask_owner
         self._report = ReportNode(hardware=measure_hardware(config), vnodes=config.vnodes)
         self._woken = asyncio.Event()
@@ -77,7 +80,8 @@ class Heartbeat:
                 if str(refusal) != last_trouble:
                     log.info("report_waiting", server=self._owner.name, cause=str(refusal))
                 last_trouble = str(refusal)
-                if successor := _successor(refusal):
+                left_the_fleet = self._owner.name not in self._servers
+                if successor := self._configured if left_the_fleet else _successor(refusal):
                     await self._follow(successor)
                 if successor or isinstance(refusal, Unreachable):
                     pause = _RETRY_SECONDS

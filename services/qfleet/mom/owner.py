@@ -1,9 +1,13 @@
-"""Which server a mom answers to."""
+"""Which server a mom answers to.
+
+Any other server would order the runs in the spool stopped and forgotten. So the configuration names only
+a spool's first owner, and the owner changes only while the spool holds no run.
+"""
 
 import asyncio
+import os
 from pathlib import Path
 
-from qfleet.runtime.directory import Directory
 from qfleet.runtime.logs import Log
 
 log = Log(__name__)
@@ -12,15 +16,25 @@ log = Log(__name__)
 class Owner:
     """`name` cannot change while `settled` is held, so whoever takes on work from the owner holds that."""
 
-    def __init__(self, path: Path, configured: str, servers: Directory) -> None:
+    def __init__(self, path: Path, configured: str) -> None:
         self._path, self.settled = path, asyncio.Lock()
-        remembered = path.read_text(errors="replace").strip() if path.exists() else configured
-        self.name = remembered if remembered in servers else configured
+        if not path.exists():
+            self._store(configured)
+        self.name = path.read_text().strip()
 
     def change_to(self, server: str) -> None:
-        log.info("owner_changed", was=self.name, now=server)
-        self.name = server
+        """Has no effect unless the next mom would know of it too."""
         try:
-            self._path.write_text(f"{server}\n")
-        except OSError as error:  # the next mom will be redirected again
-            log.warning("owner_not_stored", error=str(error))
+            self._store(server)
+        except OSError as error:
+            log.warning("owner_not_stored", server=server, error=str(error))
+        else:
+            log.info("owner_changed", was=self.name, now=server)
+            self.name = server
+
+    def _store(self, server: str) -> None:
+        new = self._path.with_suffix(".new")
+        with new.open("w") as file:
+            print(server, file=file, flush=True)
+            os.fsync(file.fileno())
+        new.rename(self._path)

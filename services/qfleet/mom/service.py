@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from qfleet.mom import environment
 from qfleet.mom.heartbeat import Heartbeat
 from qfleet.mom.owner import Owner
 from qfleet.mom.pbsdsh.coordinator import coordinate
@@ -35,11 +36,16 @@ async def serve(context: Context) -> None:
 class _Mom:
     def __init__(self, context: Context, config: MomConfig, spool: Spool) -> None:
         self._context, self._bus = context, context.bus
-        self._owner = Owner(spool.owner_file, config.server, context.config.directory)
+        self._owner = Owner(spool.owner_file, config.server)
         self._runs = RunTable(spool, self._download, partial(coordinate, self._bus, self._download))
         self._guests = GuestTable(spool, self._get_share)
         self._heartbeat = Heartbeat(
-            self._bus, self._owner, config, is_vacant=self._is_vacant, ask_owner=self._ask_owner
+            self._bus,
+            self._owner,
+            config,
+            context.config.directory,
+            is_vacant=self._is_vacant,
+            ask_owner=self._ask_owner,
         )
 
     async def run(self) -> None:
@@ -66,7 +72,11 @@ class _Mom:
             await guests.close()
 
     async def _download(self, start: Start) -> tuple[bytes, bytes]:
-        return await blobs.download(self._bus, self._owner.name, start.job.id, start.files, FOREVER)
+        """The variables begin with defaults that lead a job's own `qsub` to this fleet."""
+        job = start.job
+        script, submitted = await blobs.download(self._bus, self._owner.name, job.id, start.files, FOREVER)
+        defaults = {b"QFLEET_HOME": bytes(self._context.home.path), b"PBS_DEFAULT": job.origin.encode()}
+        return script, environment.pack(defaults) + submitted
 
     async def _get_share(self, run: RunId) -> Share:
         async with self._owner.settled:

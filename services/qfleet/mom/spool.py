@@ -2,7 +2,7 @@
 
     lock                  held by the mom in charge
     id                    tells this spool from an earlier one at the same place
-    owner                 the server that the node has been handed to, if any
+    owner                 the server that the mom answers to
     runs/RUN/order        what the server asked for
     runs/RUN/journal      what has happened since (see journal.py)
     runs/RUN/messages     what the launch had to say (see launch.py)

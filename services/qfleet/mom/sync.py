@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from qfleet.mom.owner import Owner
+from qfleet.mom.processes import uptime
 from qfleet.mom.run_table import RunTable
 from qfleet.mom.waiting import wait_for_any
 from qfleet.runtime.bus import Bus, Patience
@@ -47,7 +48,8 @@ async def _exchange(bus: Bus, owner: Owner, table: RunTable) -> bool:
         table.changed.clear()
         reports = table.reports()
         listed = within_budget(reports, _REPORT_BYTES)
-        orders = await bus.call(RUN_SYNC, owner.name, SyncRuns(boot=table.boot, runs=listed), _PATIENCE)
+        request = SyncRuns(boot=table.boot, uptime=uptime(), runs=listed)
+        orders = await bus.call(RUN_SYNC, owner.name, request, _PATIENCE)
         table.obey(orders)
     room_for_withheld_results = bool(orders.forget) and listed != tuple(reports)
     return orders.more or room_for_withheld_results
