@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Generic, TypeVar
 
-from qfleet_schemas import blobs, claims, job_requests, moves, nodes, runs, settings
+from qfleet_schemas import blobs, claims, job_requests, moves, nodes, runs, settings, tasks
 from qfleet_schemas.feeds import FeedPage, ReadFeed, Row
 from qfleet_schemas.identity import Right, Role
 from qfleet_schemas.jobs import Job
@@ -91,6 +91,7 @@ JOB_RUN: Endpoint[job_requests.RunJob, job_requests.JobStarted | job_requests.Ru
     *(_FRONTEND, _SCHEDULER, Right.RUN),
     queued=True,
 )
+JOB_RECLAIM = _call("job.reclaim", _BATCH, moves.ReclaimJob, Done, _FRONTEND)
 JOB_PLACE = _call("job.place", _SCHEDULER, moves.PlaceJob, moves.Route, _MOVER)
 JOB_START = _call("job.start", _BATCH, moves.StartJobs, moves.StartRefusals, _SCHEDULER)
 JOB_REPORT = _call("job.report", _BATCH, moves.ReportJobs, Done, _BATCH)
@@ -119,6 +120,12 @@ BLOB_GET = _call("blob.get", _BATCH, blobs.GetPieces, blobs.PiecePage, _MOVER, _
 SHARE_GET = _call("share.get", _BATCH, runs.GetShare, runs.Share, _MOM)
 RUN_SYNC = _call("run.sync", _BATCH, runs.SyncRuns, runs.RunOrders, _MOM)
 
+# Moms serve these, so a node's name stands in the place of a server's.
+TASK_OPEN = _call("task.open", _MOM, tasks.OpenCall, tasks.Ticket, _MOM)
+TASK_START = _call("task.start", _MOM, tasks.StartTasks, Done, _MOM)
+TASK_READ = _call("task.read", _MOM, tasks.ReadTasks, tasks.TaskEvents, _MOM)
+TASK_END = _call("task.end", _MOM, tasks.EndCalls, Done, _MOM)
+
 SERVER_STATUS = _call("server.status", _BATCH, settings.GetServer, settings.ServerStatus, *_READERS)
 SERVER_MANAGE = _call("server.manage", _BATCH, settings.ManageServer, Done, _FRONTEND)
 QUEUE_MANAGE = _call("queue.manage", _BATCH, settings.Manage, Done, _FRONTEND)
@@ -139,5 +146,4 @@ OUTCOME_FEED = _feed("outcome", _BATCH, job_requests.RunOutcome, Right.RUN, Righ
 SCALE_OPERATIONS = ("nodes.add", "nodes.delete")
 """The subjects that `Right.SCALE` lets a key publish."""
 
-import qfleet_schemas.handover_endpoints  # noqa: E402
-import qfleet_schemas.task_endpoints  # noqa: E402, F401
+import qfleet_schemas.handover_endpoints  # noqa: E402, F401

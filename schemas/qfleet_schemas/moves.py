@@ -10,7 +10,7 @@ from qfleet_schemas.fields import MAX_CHUNKS, JobId, Name, NodeName, QueueName, 
 from qfleet_schemas.identity import Sender
 from qfleet_schemas.job_requests import MAX_IDS, ExecVnode, MoveJob, RunJob
 from qfleet_schemas.jobs import Job, Slots
-from qfleet_schemas.message import Message, Record
+from qfleet_schemas.message import Change, Message, Record
 
 
 class PlaceJob(Message, frozen=True, kw_only=True):
@@ -127,6 +127,13 @@ class Verdict(Message, frozen=True, kw_only=True):
 
     move: MoveId
     outcome: Accepted | Error
+
+
+class ReclaimJob(Change, frozen=True, kw_only=True):
+    """A manager's word that the server `lost`, which has the job or was to get it, will never return."""
+
+    job: JobId
+    lost: Name
 
 
 class ListMoves(Message, frozen=True):

@@ -161,6 +161,18 @@ def test_no_job_departs_for_a_server_that_is_down_and_listings_name_it(fleet, op
         fleet.up()
 
 
+def test_a_manager_is_told_the_risk_of_reclaiming_a_job_from_a_lost_server(start_fleet, open_dir):
+    fleet = start_fleet(FLEET)
+    client = fleet.client("east")
+    job = client.submit(MARK, f"-h {QUIET}", workdir=open_dir)
+    client.move(job, server="west")
+    fleet.kill("batch-server", "west")
+    assert "may run twice" in fleet.run("reclaim", "--from", "west", job, check=False).stderr
+    fleet.run("reclaim", "--from", "west", "--accept-risk", job)
+    client.release(job)
+    assert (client.wait(job).server, marks(open_dir)) == ("east", [[job, "e1"]])
+
+
 def test_a_cache_catches_up_on_what_changed_while_its_registry_was_dead(fleet):
     def cached():
         return {entry.node.name for entry in fleet.client().nodes(at="east")}

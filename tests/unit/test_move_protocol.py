@@ -1,17 +1,17 @@
 """Moves and claims under loss, repetition, reordering and crashes, then particular races."""
 
 import pytest
-from deciding import NOW, Server
+from deciding import FRONTEND, NOW, Server
 from msgspec.structs import replace
 from refusals import refused
 from shaken_site import GAVE_UP, Site
 
-from qfleet.batch_server import arrivals, claims, departures, grants, guests, orders
+from qfleet.batch_server import arrivals, claims, departures, grants, guests, orders, reclaiming
 from qfleet_schemas.errors import Code, Error
 from qfleet_schemas.job_requests import Alteration, AlterJob, DeleteJob, HoldJob, ReleaseJob
 from qfleet_schemas.jobs import Exit, JobState, Result
 from qfleet_schemas.message import Done
-from qfleet_schemas.moves import ReportJobs, Verdict
+from qfleet_schemas.moves import ReclaimJob, ReportJobs, Verdict
 
 SEEDS = range(60)
 
@@ -200,6 +200,29 @@ def test_a_report_cannot_change_the_owner_or_the_output_paths(east, west):
         "ann",
         b"/work/out",
     )
+
+
+def reclaim(server, job, lost, user="admin"):
+    server.decide(reclaiming.reclaim, FRONTEND, ReclaimJob(token="t", user=user, job=job, lost=lost), NOW)
+
+
+def test_a_manager_can_reclaim_a_job_in_transit_and_its_move_is_closed(east):
+    job = east.submit()
+    move = east.run(job, "w1", at="west").move
+    with refused(Code.PERM):
+        reclaim(east, job, "west", user="ann")
+    with refused(Code.BADSTATE):
+        reclaim(east, job, "north")
+    reclaim(east, job, "west")
+    assert (east.job(job).state, east.decide(departures.next_step, move)) == (JobState.HELD, Done())
+
+
+def test_a_reclaimed_job_ignores_its_lost_holders_reports(east, west):
+    job = east.submit()
+    carry(east.run(job, "w1", at="west").move, east, west)
+    reclaim(east, job, "west")
+    east.decide(guests.take_reports, "west", ReportJobs(jobs=(replace(west.job(job), hop=9),)))
+    assert (east.job(job).server, east.job(job).state, east.job(job).run) == ("east", JobState.HELD, None)
 
 
 def test_verdicts_are_purged_once_the_source_has_settled_them(east, west):

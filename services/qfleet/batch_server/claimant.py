@@ -6,7 +6,7 @@ from functools import partial
 
 from qfleet.batch_server import arrivals, claims
 from qfleet.batch_server.state import State
-from qfleet.runtime.bus import FOREVER, Bus, Patience
+from qfleet.runtime.bus import Bus, Patience
 from qfleet.runtime.errands import Errands
 from qfleet.runtime.tables import Commit
 from qfleet.runtime.writer import Writer
@@ -83,5 +83,5 @@ class Claimant:
 
     async def _release(self, claim: ClaimId) -> None:
         if request := await self._writer.decide(partial(claims.to_release, self._state, claim)):
-            await self._bus.call(endpoints.CLAIM_RELEASE, claim.server, request, FOREVER)
+            await self._bus.insist(endpoints.CLAIM_RELEASE, claim.server, request)
             await self._writer.decide(partial(self._state.claims.delete, claim))

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from qfleet.batch_server import guests, orders
 from qfleet.batch_server.rows import Order, StoredJob
 from qfleet.batch_server.state import State
-from qfleet.runtime.bus import FOREVER, Bus
+from qfleet.runtime.bus import Bus
 from qfleet.runtime.errands import Errands
 from qfleet.runtime.logs import Log
 from qfleet.runtime.tables import Commit
@@ -33,7 +33,6 @@ ORDER_ENDPOINTS: dict[type[Order], endpoints.Endpoint[Any, Any]] = {
     ReleaseJob: endpoints.JOB_RELEASE,
 }
 _SECONDS_BETWEEN_TRIES = 0.25
-_SECONDS_AFTER_REFUSAL = 5
 
 
 class Couriers:
@@ -71,12 +70,7 @@ class Couriers:
         unreported = self._unreported[origin]
         while unreported:
             jobs = codec.first_page(islice(unreported.values(), MAX_IDS))
-            try:
-                await self._bus.call(endpoints.JOB_REPORT, origin, ReportJobs(jobs=jobs), FOREVER)
-            except QfleetError as error:
-                log.warning("report_refused", origin=origin, error=str(error))
-                await asyncio.sleep(_SECONDS_AFTER_REFUSAL)
-                continue
+            await self._bus.insist(endpoints.JOB_REPORT, origin, ReportJobs(jobs=jobs))
             self._writer.post(partial(guests.note_reported, self._state, jobs))
             for job in jobs:
                 if unreported[job.id] is job:

@@ -26,6 +26,8 @@ def take_report(state: State, report: Job) -> None:
     if not stored or stored.job.uid != report.uid or stored.job.progress >= report.progress:
         return
     own = stored.job
+    if own.server == state.name and own.state is not JobState.TRANSIT:  # reclaimed, and its holder is back
+        return
     spec = replace(own.spec, **{name: getattr(report.spec, name) for name in Alteration.__struct_fields__})
     job = replace(
         report,

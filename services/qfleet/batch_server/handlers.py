@@ -13,6 +13,7 @@ from qfleet.batch_server import (
     grants,
     guests,
     orders,
+    reclaiming,
     runs,
     store,
     submission,
@@ -53,6 +54,7 @@ class Handlers:
         await responder.serve(endpoints.JOB_REPORT, self._take_reports)
         for endpoint in ORDER_ENDPOINTS.values():
             await responder.serve(endpoint, self._take_order)
+        await responder.serve(endpoints.JOB_RECLAIM, self._reclaim)
         await responder.serve(endpoints.MOVE_PROBE, self._probe)
         await responder.serve(endpoints.MOVE_DEPART, self._depart)
         await responder.serve(endpoints.MOVE_OFFER, self._next_step)
@@ -99,6 +101,13 @@ class Handlers:
             Receipt.of(sender, order),
             Done,
             lambda: orders.take_order(self._state, sender, order, secrets.token_hex(16), time.time()),
+        )
+
+    async def _reclaim(self, sender: Sender, request: moves.ReclaimJob) -> Done:
+        return await self._writer.decide_once(
+            Receipt.of(sender, request),
+            Done,
+            lambda: reclaiming.reclaim(self._state, sender, request, time.time()),
         )
 
     async def _probe(self, _: Sender, request: moves.Probe) -> Done:

@@ -33,6 +33,7 @@ from qfleet_schemas.job_requests import (
 )
 from qfleet_schemas.jobs import Job, JobState
 from qfleet_schemas.message import Change
+from qfleet_schemas.moves import ReclaimJob
 from qfleet_schemas.nodes import CachedNode, ListLoads, ListNodes, NodeJobs
 from qfleet_schemas.settings import Edit, GetServer, Manage, ManageServer, ServerStatus
 
@@ -121,6 +122,10 @@ class Session:
     async def move(self, job: str, *, queue: str | None = None, server: str | None = None) -> JobMoved:
         request = MoveJob(token=_new_token(), user=self.user, job=job, queue=queue, server=server)
         return await self._call_holder(endpoints.JOB_MOVE, job, request)
+
+    async def reclaim(self, job: str, lost: str) -> None:
+        request = ReclaimJob(token=_new_token(), user=self.user, job=job, lost=lost)
+        await self._call_holder(endpoints.JOB_RECLAIM, job, request)
 
     async def find_job(self, job: str, *, ask_holder: bool = True) -> Job:
         found = (await find_jobs(self.bus, self.directory, [job], ask_holders=ask_holder))[job]

@@ -1,7 +1,5 @@
 """A frontend's socket, and the lock that says whose it is."""
 
-import asyncio
-import fcntl
 import os
 import socket
 import struct
@@ -9,12 +7,9 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from qfleet.runtime.logs import Log
-
-log = Log(__name__)
+from qfleet.runtime.file_locks import stand_by_for_lock
 
 _BACKLOG = 1024
-_SECONDS_BETWEEN_TRIES = 0.25
 _UCRED = struct.Struct("iII")
 
 
@@ -27,7 +22,7 @@ async def listening(sockets: Path, server: str, *, is_default: bool) -> AsyncIte
         stack.callback(os.close, directory)
         lock = os.open(f"{server}.lock", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=directory)
         stack.callback(os.close, lock)
-        await _take(lock)
+        await stand_by_for_lock(lock)
 
         listener = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM))
         _remove(name, directory)
@@ -54,21 +49,6 @@ def _open_directory(sockets: Path) -> int:
         sockets.mkdir()
         sockets.chmod(0o755)  # whatever the umask: every user comes in through here
     return os.open(sockets, os.O_RDONLY | os.O_DIRECTORY)
-
-
-async def _take(lock: int) -> None:
-    if not _try_lock(lock):
-        log.info("standing_by")
-        while not _try_lock(lock):  # noqa: ASYNC110 - nothing signals that a lock is free
-            await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
-
-
-def _try_lock(lock: int) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _remove(name: str, directory: int) -> None:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from qfleet.job_mover.driver import Driver
 from qfleet.job_mover.routing import Router
 from qfleet.runtime import work_queue
-from qfleet.runtime.bus import FOREVER
 from qfleet.runtime.errands import Errands
 from qfleet.runtime.feeds import Follower
 from qfleet.runtime.responder import Responder
@@ -117,6 +116,6 @@ class _Mover:
     async def _sweep_forever(self) -> None:
         """Takes up the moves that a dead mover began, and those whose departure we never heard of."""
         while True:
-            for move in (await self._bus.call(endpoints.MOVE_LIST, self._server, ListMoves(), FOREVER)).moves:
+            for move in (await self._bus.insist(endpoints.MOVE_LIST, self._server, ListMoves())).moves:
                 self._drive(move)
             await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)

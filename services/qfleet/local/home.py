@@ -11,6 +11,7 @@ from pathlib import Path
 from qfleet.local.errors import LocalError
 from qfleet.local.files import PRIVATE_DIRECTORY, PRIVATE_FILE, PUBLIC_DIRECTORY, make_directory
 from qfleet.runtime.config import Home
+from qfleet.runtime.file_locks import try_lock
 
 
 class LocalHome(Home):
@@ -62,14 +63,6 @@ class LocalHome(Home):
             yield
         finally:
             os.close(descriptor)
-
-
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def user_name(uid: int) -> str:

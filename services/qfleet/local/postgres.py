@@ -20,12 +20,13 @@ import asyncpg
 from qfleet.local.errors import LocalError
 from qfleet.local.external import read_external
 from qfleet.local.files import PRIVATE_DIRECTORY, lasting_secret, make_directory, sync_directory, write_secret
-from qfleet.local.home import LocalHome, try_lock
+from qfleet.local.home import LocalHome
 from qfleet.local.ledger import Ledger
 from qfleet.local.ports import LOOPBACK
 from qfleet.local.processes import POLL_SECONDS, Process, ProcessTable, comes_true
 from qfleet.local.programs import find_postgres
 from qfleet.local.units import POSTGRES
+from qfleet.runtime.file_locks import try_lock
 from qfleet_schemas.settings import ServerInfo
 
 ADMIN = "postgres"

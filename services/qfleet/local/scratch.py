@@ -15,8 +15,9 @@ from qfleet.local.home import LocalHome
 from qfleet.local.processes import SECONDS_TO_STOP, comes_true
 from qfleet.mom.run_table import RunTable
 from qfleet.mom.spool import hold_spool
+from qfleet.mom.tasks.guest_table import GuestTable
 from qfleet_schemas.errors import Code, QfleetError
-from qfleet_schemas.runs import RunOrders, Start
+from qfleet_schemas.runs import RunOrders
 
 
 @contextmanager
@@ -45,14 +46,16 @@ async def _end_everything(home: LocalHome) -> None:
 async def _end_jobs(spool_path: Path) -> None:
     """Jobs outlive their fleet. So this takes over as their mom, which works however broken the fleet is."""
     async with hold_spool(spool_path) as spool:
-        runs = RunTable(spool, _refuse_download)
+        runs, tasks = RunTable(spool, _refuse), GuestTable(spool, _refuse)
         try:
+            tasks.recover()
             await runs.recover()
             runs.obey(RunOrders(stop=tuple(report.run for report in runs.reports())))
             await comes_true(lambda: all(report.result for report in runs.reports()), SECONDS_TO_STOP)
         finally:
             await runs.close()
+            await tasks.close()
 
 
-async def _refuse_download(_: Start) -> NoReturn:
+async def _refuse(_: object) -> NoReturn:
     raise QfleetError(Code.NOSERVER, "the fleet is gone")

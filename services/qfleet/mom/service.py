@@ -18,11 +18,10 @@ from qfleet.runtime.connection import Delivery
 from qfleet.runtime.responder import Responder
 from qfleet.runtime.service import Context, run_together
 from qfleet_schemas import subjects
-from qfleet_schemas.endpoints import SHARE_GET
+from qfleet_schemas.endpoints import SHARE_GET, TASK_END, TASK_OPEN, TASK_READ, TASK_START
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.identity import Role
 from qfleet_schemas.runs import GetShare, RunId, Share, Start
-from qfleet_schemas.task_endpoints import TASK_END, TASK_OPEN, TASK_READ, TASK_START
 
 
 async def serve(context: Context) -> None:

@@ -13,7 +13,6 @@ Runs are not flushed to disk: only a crash of the kernel can lose them, and that
 """
 
 import asyncio
-import fcntl
 import os
 import secrets
 import shutil
@@ -28,6 +27,7 @@ import msgspec
 
 from qfleet.mom.journal import Journal
 from qfleet.mom.owned_directory import new_path
+from qfleet.runtime.file_locks import stand_by_for_lock
 from qfleet.runtime.logs import Log
 from qfleet_schemas.message import Record
 from qfleet_schemas.runs import Boot, RunId, Share, Start
@@ -35,7 +35,6 @@ from qfleet_schemas.runs import Boot, RunId, Share, Start
 log = Log(__name__)
 
 _KERNEL_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-_STANDBY_SECONDS = 0.25
 _MAX_MESSAGE_BYTES = 64 * 1024
 
 
@@ -152,10 +151,7 @@ async def hold_spool(path: Path) -> AsyncIterator[Spool]:
     await asyncio.to_thread(_make_private, path)
     lock = os.open(path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        if not _try_lock(lock):
-            log.info("standing_by", spool=path)
-            while not _try_lock(lock):  # noqa: ASYNC110 (a thread blocked in flock cannot be cancelled)
-                await asyncio.sleep(_STANDBY_SECONDS)
+        await stand_by_for_lock(lock)
         yield Spool(path)
     finally:
         os.close(lock)
@@ -164,14 +160,6 @@ async def hold_spool(path: Path) -> AsyncIterator[Spool]:
 def _make_private(path: Path) -> None:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.chmod(0o700)
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _lasting_id(path: Path) -> str:

@@ -15,12 +15,15 @@ from typing import NamedTuple, Self
 from nats.errors import Error as NatsError
 
 from qfleet.runtime.connection import Connection, Delivery, Receiver
+from qfleet.runtime.logs import Log
 from qfleet_schemas import codec, subjects
 from qfleet_schemas.endpoints import Endpoint, Reply, Request
 from qfleet_schemas.errors import TRY_AGAIN, Code, Error, QfleetError, Unreachable
 from qfleet_schemas.identity import Sender
 from qfleet_schemas.message import Message
 from qfleet_schemas.runs import Wake
+
+log = Log(__name__)
 
 
 class Patience(NamedTuple):
@@ -36,6 +39,7 @@ FOREVER = Patience(math.inf, math.inf)
 
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 8.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_PAUSE_AFTER_REFUSAL = 5
 
 
 class Bus:
@@ -96,6 +100,15 @@ class Bus:
                 raise Unreachable(server, cause, maybe_done=maybe_done)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def insist(self, endpoint: Endpoint[Request, Reply], server: str, request: Request) -> Reply:
+        """For what a service owes another, and which is refused only by mistake: never gives up."""
+        while True:
+            try:
+                return await self.call(endpoint, server, request, FOREVER)
+            except QfleetError as error:
+                log.warning("request_refused", operation=endpoint.operation, server=server, error=str(error))
+                await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
 
     async def publish(self, subject: str, message: Message) -> None:
         await self.send(subject, codec.encode(message))

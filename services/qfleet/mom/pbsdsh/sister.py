@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from qfleet.runtime.bus import FOREVER, PATIENT, Bus, Patience
 from qfleet.runtime.logs import Log
-from qfleet_schemas.endpoints import Endpoint, Reply, Request
+from qfleet_schemas.endpoints import TASK_END, TASK_OPEN, TASK_READ, TASK_START, Endpoint, Reply, Request
 from qfleet_schemas.errors import QfleetError, Unreachable
-from qfleet_schemas.task_endpoints import TASK_END, TASK_OPEN, TASK_READ, TASK_START
 from qfleet_schemas.tasks import (
     EndCalls,
     OpenCall,
