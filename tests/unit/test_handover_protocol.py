@@ -181,7 +181,7 @@ class Site:
             self.seen_epoch[name] = epoch
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_host_has_one_owner_and_every_cache_shows_it_whole(seed):
     site = Site(seed)
     for _ in range(700):

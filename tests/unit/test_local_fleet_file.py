@@ -15,6 +15,7 @@ from qfleet.local.fleet_file import (
     parse_plan,
     read_plan,
 )
+from qfleet_schemas.nodes import Vnode
 
 CLEAN = """\
 [servers.east]
@@ -44,6 +45,11 @@ def test_every_field_is_read():
     )
 
 
+def test_a_vnode_has_only_what_is_written():
+    (east,) = parse_plan(f'{EAST}nodes.e1.vnodes."e1[0]" = {{ mem = "1KB" }}'.encode())
+    assert east.nodes[0].vnodes == (Vnode(name="e1[0]", mem=1024),)
+
+
 def test_the_default_fleet_has_two_servers():
     assert [server.name for server in read_plan(DEFAULT_FLEET)] == ["east", "west"]
 
@@ -69,6 +75,9 @@ def test_a_file_means_the_same_however_it_was_saved(saved):
     ("text", "cause"),
     [
         ("", "servers: there are none"),
+        (EAST + 'nodes.a.vnodes."a[0]".cpus = 1', 'nodes.a.vnodes."a[0]".cpus: unknown field'),
+        (EAST + "nodes.a.vnodes.b = {}\nnodes.b = {}", "already taken by servers.east.nodes.a.vnodes.b"),
+        (EAST + "".join(f"nodes.a.vnodes.v{n} = {{}}\n" for n in range(257)), "a node's limit is 256"),
         (EAST + "index =", "line 3"),
         (EAST + EAST, "line 3"),
         (EAST + "\0", "line 3"),

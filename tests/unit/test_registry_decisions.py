@@ -213,6 +213,14 @@ def test_an_offer_of_a_name_that_is_taken_is_refused_for_good(east, west):
     assert not west.states()
 
 
+def test_a_host_can_come_back_before_its_first_owner_has_heard_the_verdict(east, west):
+    verdict = west.decide(handovers.adopt, east.offer("e1", "west"), NOW)
+    handover = east.state.intents["e1"]
+    west.hand_over("e1", east)
+    east.decide(handovers.conclude, handover, verdict, NOW)
+    assert (east.states(), dict(west.state.nodes)) == (all_at("east"), {})
+
+
 def test_an_offer_can_be_called_off_only_when_its_server_has_left_the_fleet(east, west):
     west.decide(handovers.adopt, east.offer("e1", "west"), NOW)
     with refused(Code.RESCUNAV, "may have taken"):

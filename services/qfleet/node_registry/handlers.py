@@ -23,7 +23,8 @@ from qfleet_schemas.message import Change, Done
 from qfleet_schemas.nodes import CloseNode, EditNodes, NodeEdit, NodesEdited, ReportNode
 from qfleet_schemas.settings import Manage, Settings
 
-_SECONDS_TO_AWAIT_OUTCOME = 10
+_SECONDS_TO_AWAIT_OUTCOME = 1.5
+"""Less than a caller waits for one reply, so that it learns why it has to ask again."""
 
 
 class Handlers:
@@ -115,5 +116,8 @@ class Handlers:
             await asyncio.wait([self._intents.pursue(reply)], timeout=_SECONDS_TO_AWAIT_OUTCOME)
             reply = await self._writer.decide_once(receipt, either, checked)
         if isinstance(reply, CloseNode):
-            raise QfleetError(Code.SVRDOWN, f"{reply.name} is closed, and the change will go on by itself")
+            raise QfleetError(
+                Code.SVRDOWN,
+                f"{reply.name} awaits its batch server or its new owner, and will go on by itself",
+            )
         return reply

@@ -3,6 +3,7 @@
 import json
 
 from qfleet.frontend.attributes.nodes import state_reason
+from qfleet.frontend.attributes.values import those_set
 from qfleet.frontend.failures import UsageError
 from qfleet.frontend.invocation import Invocation
 from qfleet.frontend.layouts.cells import fitted_table, rough_size
@@ -15,7 +16,8 @@ usage: qfleet nodes [--at SERVER] [--json]
 Lists every node of the fleet, as one server's cache has it.
 
   --at SERVER   whose cache to read (default: PBS_DEFAULT, or the first server)
-  --json        a list of {"name", "site", "server", "state", "cluster", "host", "reason", "age"}
+  --json        a list of {"name", "site", "server", "state", "cluster"}, with a vnode's "host",
+                and where they apply, the state's "reason" and a silent server's record's "age"
 
 Example: qfleet nodes --at west --json
 """
@@ -35,7 +37,7 @@ async def run(invocation: Invocation) -> int:
     return 0
 
 
-def _summary(cached: CachedNode) -> dict[str, str | int | None]:
+def _summary(cached: CachedNode) -> dict[str, object]:
     node = cached.node
     return {
         "name": node.name,
@@ -43,9 +45,7 @@ def _summary(cached: CachedNode) -> dict[str, str | int | None]:
         "server": node.server,
         "state": cached.state,
         "cluster": node.cluster,
-        "host": node.mom,
-        "reason": state_reason(cached) or None,
-        "age": cached.age,
+        **those_set({"host": node.host, "reason": state_reason(cached), "age": cached.age}),
     }
 
 

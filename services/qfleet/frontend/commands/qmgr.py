@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from qfleet.client.session import Session
@@ -73,6 +73,7 @@ class _Runner:
     stop_at_refusal: bool
     status: int = 0
     stopped: bool = False
+    loads: actions.Loads = field(default_factory=dict)
 
     async def run_script(self, script: bytes) -> None:
         try:
@@ -81,6 +82,7 @@ class _Runner:
             await self.invocation.complain(error.detail)
             self._fail(error.part)
             return
+        self.loads.clear()
         steps = (
             Step(statement, target, first=index == 0)
             for statement in (actions.disambiguated(written, self.session) for written in statements)
@@ -134,7 +136,9 @@ class _Runner:
         for target in targets:
             try:
                 if not self.stopped:
-                    await self.invocation.out_lines(await actions.perform(statement, target, self.session))
+                    await self.invocation.out_lines(
+                        await actions.perform(statement, target, self.session, self.loads)
+                    )
             except QfleetError as error:
                 await self._report(statement, target, error)
 

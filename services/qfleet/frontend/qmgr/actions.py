@@ -14,6 +14,9 @@ from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.fields import NODE_NAME_PATTERN
 from qfleet_schemas.nodes import CachedNode, NodeJobs
 
+Loads = dict[str, dict[str, NodeJobs]]
+"""By server and node. A script keeps them, or listing each of many nodes would fetch them all each time."""
+
 _REQUEST_VERBS: dict[str, Verb] = {"create": "create", "delete": "delete", "set": "set", "unset": "set"}
 
 
@@ -43,10 +46,12 @@ async def each_object(statement: Statement, target: Target, session: Session) ->
     return [Target(name, session.address(target.server)) for name in names]
 
 
-async def perform(statement: Statement, target: Target, session: Session) -> Iterable[str]:
+async def perform(statement: Statement, target: Target, session: Session, loads: Loads) -> Iterable[str]:
     """Gives the lines to show."""
     if only_reads(statement):
-        show = {"server": _show_server, "queue": _show_queues, "node": _show_nodes}[statement.object_type]
+        if statement.object_type == "node":
+            return await _show_nodes(statement, target, session, loads)
+        show = _show_server if statement.object_type == "server" else _show_queues
         return await show(statement, target, session)
     if target.name is None:
         await session.manage_server(statement.edits, server=target.server)
@@ -80,18 +85,17 @@ async def _show_queues(statement: Statement, target: Target, session: Session) -
     return lines
 
 
-async def _show_nodes(statement: Statement, target: Target, session: Session) -> Iterable[str]:
+async def _show_nodes(statement: Statement, target: Target, session: Session, loads: Loads) -> Iterable[str]:
     nodes = await _nodes(target, session)
-    loads: dict[tuple[str, str], NodeJobs] = {}
     if statement.verb == "list":
-        for owner in {cached.node.server for cached in nodes}:
-            loads |= {
-                (owner, usage.load.name): usage for usage in (await session.list_loads(server=owner)).items
+        for owner in {cached.node.server for cached in nodes} - loads.keys():
+            loads[owner] = {
+                usage.load.name: usage for usage in (await session.list_loads(server=owner)).items
             }
     lines: list[str] = []
     for cached in nodes:
         node = cached.node
-        attributes = node_attributes(cached, loads.get((node.server, node.name)))
+        attributes = node_attributes(cached, loads.get(node.server, {}).get(node.name))
         listings.check_attributes("node", attributes, statement.attributes)
         if statement.verb == "print":
             lines += listings.node_script(node, statement.attributes)
