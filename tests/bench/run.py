@@ -1,4 +1,4 @@
-"""Measures a real two-server fleet against qfleet's targets. Exits non-zero if one is missed."""
+"""Measures real fleets against qfleet's targets. Exits non-zero if one is missed."""
 
 import asyncio
 import json
@@ -8,9 +8,10 @@ import statistics
 import subprocess
 import sys
 import time
-from typing import NamedTuple
 
+import many_nodes
 import psutil
+from figures import Figure, timed
 
 from qfleet.client import Client
 from qfleet.local.programs import launcher_command
@@ -28,34 +29,6 @@ nodes = { w1 = { ncpus = 16 } }
 QUIET = ["-o", "/dev/null", "-e", "/dev/null"]
 ROUNDS = 5
 IDLE_SECONDS = 30
-
-
-class Figure(NamedTuple):
-    what: str
-    samples: list[float]
-    unit: str
-    at_most: float | None = None
-    at_least: float | None = None
-
-    @property
-    def met(self):
-        median = statistics.median(self.samples)
-        return (self.at_least or 0) <= median <= (self.at_most or median)
-
-    def __str__(self):
-        def shown(value):
-            return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-        value = f"{shown(statistics.median(self.samples))}{self.unit}"
-        spread = f"{shown(min(self.samples))} to {shown(max(self.samples))}" if self.samples[1:] else ""
-        target = f"<= {self.at_most}" if self.at_most else f">= {self.at_least}" if self.at_least else ""
-        return f"{self.what:<52}{value:>10}  {spread:<18}{target:<9}{'' if self.met else 'MISSED'}".rstrip()
-
-
-def timed(action, *arguments, **options):
-    began = time.perf_counter()
-    action(*arguments, **options)
-    return time.perf_counter() - began
 
 
 def warm_up(fleet):
@@ -139,16 +112,25 @@ def jobs_run(fleet):
     )
 
 
+def measurements(wanted):
+    if measures := [
+        measure for measure in (warm_up, idle, command, jobs_run, submits) if wanted(measure.__name__)
+    ]:
+        with throwaway_fleet(FLEET, in_containers=False) as fleet:
+            for measure in measures:
+                yield from measure(fleet)
+    if wanted("nodes"):
+        yield from many_nodes.measure()
+
+
 def main():
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     print(f"{'':<52}{'median':>10}  {'range':<18}target")
     figures = []
-    with throwaway_fleet(FLEET, in_containers=False) as fleet:
-        for measure in (warm_up, idle, command, jobs_run, submits):
-            if measure.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                for figure in measure(fleet):
-                    print(figure, flush=True)
-                    figures.append(figure)
+    for figure in measurements(lambda name: name in sys.argv[1:] or not sys.argv[1:]):
+        print(figure, flush=True)
+        figures.append(figure)
+    print(f"Load average over the last minute: {os.getloadavg()[0]:.1f}")
     return 0 if all(figure.met for figure in figures) else 1
 
 
