@@ -1,12 +1,10 @@
 """Submit on one server, run on another's node."""
 
 import hashlib
-import json
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-import asyncpg
 import pytest
 from refusals import refused
 
@@ -123,24 +121,6 @@ def test_a_repeated_token_makes_one_job(client):
     with refused(Code.IVALREQ, "different request"):
         client.submit("false", "-h", token=token)
     client.delete(job)
-
-
-async def test_node_changes_reach_every_servers_database(fleet):
-    async def cached_at_east():
-        connection = await asyncpg.connect(fleet.database_url("east"))
-        rows = await connection.fetch("SELECT name, record FROM node_registry.cache WHERE source = 'west'")
-        await connection.close()
-        return {row["name"]: json.loads(row["record"])["comment"] for row in rows}
-
-    def comments():
-        return {entry.node.name: entry.node.comment for entry in fleet.client().nodes(at="east")}
-
-    fleet.run("qmgr", "-c", "create node spare.example comment=new", server="west")
-    wait_until(lambda: comments().get("spare.example") == "new")
-    assert await cached_at_east() == {"w1": "", "spare.example": "new"}
-    fleet.run("qmgr", "-c", "delete node spare.example", server="west")
-    wait_until(lambda: "spare.example" not in comments())
-    assert await cached_at_east() == {"w1": ""}
 
 
 def test_a_busy_node_cannot_be_deleted_and_goes_on_taking_jobs(fleet, client, open_dir):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -33,6 +34,8 @@ site = "lab"
 nodes.twin = { ncpus = 0, create = false }
 """
 CAMPUS = '[servers.far]\nsite = "campus"\nnodes.w1 = { ncpus = 1 }\n'
+_E1_LINE = re.search(r"nodes\.e1 .*\n", LAB)[0]
+E1_AT_WEST = LAB.replace(_E1_LINE, "").replace("nodes.w1", f"{_E1_LINE}nodes.w1")
 SERVERS = ("east", "west", "north")
 E1 = ("e1", "e1[0]", "e1[1]")
 REGISTRY = "node-registry"
@@ -118,10 +121,12 @@ def locate(fleet, *names, refresh=False):
 def execute(fleet, server, statement):
     async def run():
         connection = await asyncpg.connect(fleet.database_url(server))
-        await connection.execute(statement)
-        await connection.close()
+        try:
+            return await connection.fetchval(statement)
+        finally:
+            await connection.close()
 
-    asyncio.run(run())
+    return asyncio.run(run())
 
 
 def test_a_moms_vnodes_are_in_every_cache_and_go_offline_with_their_host(lab):
@@ -156,6 +161,14 @@ def test_what_would_break_a_host_up_is_refused(lab, arguments, cause):
     done = lab.run(*arguments, check=False)
     assert done.returncode
     assert cause in done.stderr
+
+
+def test_a_change_reaches_every_servers_database(lab):
+    stored = "SELECT record->>'comment' FROM node_registry.cache WHERE (source, key) = ('west', 'spare')"
+    lab.run("qmgr", "-c", "create node spare@west comment=stored")
+    wait_until(lambda: {execute(lab, server, stored) for server in ("east", "north")} == {"stored"})
+    lab.run("qmgr", "-c", "delete node spare@west")
+    wait_until(lambda: {execute(lab, server, stored) for server in ("east", "north")} == {None})
 
 
 def test_only_a_manager_hands_a_node_over(lab, other_user):
@@ -261,11 +274,20 @@ def test_a_silent_mom_takes_its_vnodes_down_with_a_reason_and_they_are_deleted_w
     await_everywhere(lab, parts, {})
 
 
+def test_up_refuses_a_node_listed_under_another_server_before_it_changes_anything(lab):
+    hand_over(lab, "e1", "north")
+    before = lab.pid("mom", "e1"), (lab.home / "ledger.json").read_bytes()
+    with pytest.raises(AssertionError, match=r"belongs to north\. Run `qfleet handover e1 west`"):
+        lab.up(E1_AT_WEST)
+    assert (lab.pid("mom", "e1"), (lab.home / "ledger.json").read_bytes()) == before
+
+
 def test_up_leaves_a_handed_node_alone_while_servers_of_other_sites_come_and_go(lab):
     hand_over(lab, "e1", "west")
     lab.up(LAB + CAMPUS)
     await_everywhere(lab, ["w1"], {"w1@west": "free", "w1@far": "free"}, (*SERVERS, "far"))
     assert states(lab, "far", *E1) == {f"{name}@west": "free" for name in E1}
     assert "stays in its site" in lab.run("handover", "e1", "far", check=False).stderr
-    lab.up(LAB)
+    lab.up(E1_AT_WEST)
     await_everywhere(lab, ["w1"], {"w1@west": "free"})
+    await_e1(lab, "west")

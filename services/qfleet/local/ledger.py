@@ -79,6 +79,13 @@ class Ledger(Record, frozen=True, kw_only=True):
         listed = [(server.name, node.name) for server in self.plan for node in server.nodes if node.create]
         return [node for node in listed if node not in self.created]
 
+    def nodes_moved_since(self, earlier: "Ledger") -> list[tuple[str, str]]:
+        """Each (server, node) that is newly listed, and that `up` once created at a sibling."""
+        sites = {server.name: server.site for server in self.plan}
+        created = {(sites.get(server), node) for server, node in self.created}
+        new = sorted({*self.nodes_to_create()} - {*earlier.nodes_to_create()})
+        return [(server, node) for server, node in new if (sites[server], node) in created]
+
     def _check_continuity(self, server: ServerPlan) -> None:
         where, way_out = f"servers.{server.name}", "or use a new QFLEET_HOME"
         for known in self.servers.values():

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from qfleet.client.session import Session
 from qfleet.local.errors import LocalError
-from qfleet.runtime.config import MomConfig
-from qfleet_schemas.errors import Code, QfleetError
+from qfleet.local.ledger import Ledger
+from qfleet.local.sessions import owner_sessions
+from qfleet.runtime.config import Home, MomConfig
+from qfleet_schemas.errors import Code, QfleetError, Unreachable
 from qfleet_schemas.nodes import CachedNode, Node, NodeLoad, Vnode
 
 
@@ -16,13 +18,40 @@ async def create_node(session: Session, name: str) -> None:
     except QfleetError as error:
         if error.code is not Code.NODEEXIST:
             raise
-        owners = {cached.node.server for cached in await session.list_nodes(site=session.site, name=name)}
-        if owners and session.server not in owners:
-            raise LocalError(
-                f"servers.{session.server}.nodes.{name}: that node belongs to {min(owners)}. "
-                f"Run `qfleet handover {name} {session.server}` or `qfleet qmgr -c 'delete node {name}'`, "
-                "then `qfleet up` again"
-            ) from None
+        await _check_owner(session, session.server, name)
+
+
+async def check_moved_nodes(
+    home: Home, ledger: Ledger, moved: Iterable[tuple[str, str]], *, up: bool
+) -> None:
+    """Asks the fleet as it still runs, so that a refusal finds nothing stored and no mom stopped."""
+    for server, name in moved:
+        unknown = LocalError(
+            f"servers.{server}.nodes.{name}: that node was created at another server, and the fleet cannot "
+            "say who has it now. Run `qfleet up` without a file, then with this one again"
+        )
+        if not up:
+            raise unknown
+        async with owner_sessions(home, home.read_config()) as sessions:
+            siblings = [
+                session for session in sessions.values() if session.site == ledger.servers[server].site
+            ]
+            try:
+                for session in siblings:
+                    await _check_owner(session, server, name, of=session.server)
+            except Unreachable:
+                raise unknown from None
+
+
+async def _check_owner(session: Session, server: str, name: str, *, of: str | None = None) -> None:
+    """With `of`, only that server's own claim counts, since a cache may be a moment behind."""
+    owners = {cached.node.server for cached in await session.list_nodes(site=session.site, name=name)}
+    if owners and server not in owners and of in (None, *owners):
+        raise LocalError(
+            f"servers.{server}.nodes.{name}: that node belongs to {min(owners)}. "
+            f"Run `qfleet handover {name} {server}` or `qfleet qmgr -c 'delete node {name}'`, "
+            "then `qfleet up` again"
+        )
 
 
 async def awaited_node(sessions: Mapping[str, Session], moms: Iterable[MomConfig]) -> str | None:

@@ -22,7 +22,7 @@ from qfleet.local.files import PUBLIC_FILE, write_file
 from qfleet.local.fleet_file import Plan, read_plan
 from qfleet.local.home import LocalHome, user_name
 from qfleet.local.ledger import Ledger, read_ledger, write_ledger
-from qfleet.local.listed_nodes import awaited_node, create_node
+from qfleet.local.listed_nodes import awaited_node, check_moved_nodes, create_node
 from qfleet.local.ports import free_ports
 from qfleet.local.processes import POLL_SECONDS, Process, ProcessTable
 from qfleet.local.programs import find_nats
@@ -50,8 +50,9 @@ def run(home: LocalHome, fleet_file: Path | None) -> None:
     config = outcome.config
     for name in sorted({unit.server for unit in outcome.dropped if unit.server not in config.directory}):
         print(f"Stopped {name}, which is no longer listed. Its jobs wait in its database until it is again.")
+    listed = {service.sender for service in services_of(config)}
     for unit in outcome.dropped:
-        if unit.node and unit.server in config.directory:
+        if unit.node and unit.server in config.directory and unit.sender not in listed:
             print(f"Stopped the mom of {unit.node} at {unit.server}. The node stays until qmgr deletes it.")
     print(f"The fleet in {home.path} is ready; {_describe(outcome.started)}.")
     width = max(len(server.name) for server in config.servers)
@@ -68,8 +69,10 @@ async def bring_up(home: LocalHome, plan: Plan | None = None) -> Outcome:
         table = ProcessTable(home)
         table.forget_dead()
         before = table.running()
-        ledger = read_ledger(home)
-        ledger = ledger.with_plan(plan or ledger.plan or read_plan(DEFAULT_FLEET))
+        earlier = read_ledger(home)
+        ledger = earlier.with_plan(plan or earlier.plan or read_plan(DEFAULT_FLEET))
+        bus_is_up = bool(read_external(home) or table.running(NATS))
+        await check_moved_nodes(home, ledger, ledger.nodes_moved_since(earlier), up=bus_is_up)
         if not read_external(home):
             find_nats()
             postgres.programs_for(home)
