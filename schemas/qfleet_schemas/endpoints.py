@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Generic, TypeVar
 
-from qfleet_schemas import blobs, claims, job_requests, moves, nodes, runs, settings, tasks
+from qfleet_schemas import blobs, claims, handover, job_requests, moves, nodes, runs, settings, tasks
 from qfleet_schemas.feeds import FeedPage, ReadFeed, Row
 from qfleet_schemas.identity import Right, Role
 from qfleet_schemas.jobs import Job
@@ -96,13 +96,12 @@ JOB_PLACE = _call("job.place", _SCHEDULER, moves.PlaceJob, moves.Route, _MOVER)
 JOB_START = _call("job.start", _BATCH, moves.StartJobs, moves.StartRefusals, _SCHEDULER)
 JOB_REPORT = _call("job.report", _BATCH, moves.ReportJobs, Done, _BATCH)
 
-_Departure = moves.Departed | job_requests.JobStarted | job_requests.JobMoved
 MOVE_PROBE = _call("move.probe", _BATCH, moves.Probe, Done, _MOVER)
-MOVE_FORWARD: Endpoint[moves.Forward, _Departure] = _call(
-    "move.forward", _MOVER, moves.Forward, _Departure, _MOVER
+MOVE_FORWARD: Endpoint[moves.Forward, moves.Departure] = _call(
+    "move.forward", _MOVER, moves.Forward, moves.Departure, _MOVER
 )
-MOVE_DEPART: Endpoint[moves.Depart, _Departure] = _call(
-    "move.depart", _BATCH, moves.Depart, _Departure, _MOVER
+MOVE_DEPART: Endpoint[moves.Depart, moves.Departure] = _call(
+    "move.depart", _BATCH, moves.Depart, moves.Departure, _MOVER
 )
 MOVE_OFFER: Endpoint[moves.GetOffer, moves.Offer | moves.Cancel | Done] = _call(
     "move.offer", _BATCH, moves.GetOffer, moves.Offer | moves.Cancel | Done, _MOVER
@@ -131,9 +130,15 @@ SERVER_MANAGE = _call("server.manage", _BATCH, settings.ManageServer, Done, _FRO
 QUEUE_MANAGE = _call("queue.manage", _BATCH, settings.Manage, Done, _FRONTEND)
 
 NODE_MANAGE = _call("node.manage", _REGISTRY, settings.Manage, Done, _FRONTEND)
-NODE_LIST = _call("node.list", _REGISTRY, nodes.ListNodes, nodes.NodePage, *_READERS, _MOVER, fleet_wide=True)
+NODE_LIST = _call("node.list", _REGISTRY, nodes.ListNodes, nodes.NodePage, *_READERS, fleet_wide=True)
 NODE_LOCATE = _call("node.locate", _REGISTRY, nodes.LocateNodes, nodes.NodeOwners, _MOVER)
 NODE_REPORT = _call("node.report", _REGISTRY, nodes.ReportNode, Done, _MOM)
+NODE_EDIT = _call("node.edit", _REGISTRY, nodes.EditNodes, nodes.NodesEdited, _FRONTEND)
+HANDOVER_BEGIN = _call("handover.begin", _REGISTRY, handover.HandOver, handover.HandoverStatus, _FRONTEND)
+HANDOVER_CANCEL = _call(
+    "handover.cancel", _REGISTRY, handover.CancelHandover, handover.HandoverStatus, _FRONTEND
+)
+HANDOVER_OFFER = _call("handover.offer", _REGISTRY, handover.OfferHost, handover.HostVerdict, _REGISTRY)
 NODE_CLOSE = _call("node.close", _BATCH, nodes.CloseNode, nodes.NodeClosed, _REGISTRY)
 LOAD_LIST = _call("load.list", _BATCH, nodes.ListLoads, nodes.LoadPage, *_READERS)
 
@@ -145,5 +150,3 @@ OUTCOME_FEED = _feed("outcome", _BATCH, job_requests.RunOutcome, Right.RUN, Righ
 
 SCALE_OPERATIONS = ("nodes.add", "nodes.delete")
 """The subjects that `Right.SCALE` lets a key publish."""
-
-import qfleet_schemas.handover_endpoints  # noqa: E402, F401

@@ -8,7 +8,7 @@ from qfleet_schemas.blobs import JobFiles, Pieces
 from qfleet_schemas.errors import Error
 from qfleet_schemas.fields import MAX_CHUNKS, JobId, Name, NodeName, QueueName, Serial, Uid
 from qfleet_schemas.identity import Sender
-from qfleet_schemas.job_requests import MAX_IDS, ExecVnode, MoveJob, RunJob
+from qfleet_schemas.job_requests import MAX_IDS, ExecVnode, JobMoved, JobStarted, MoveJob, RunJob
 from qfleet_schemas.jobs import Job, Slots
 from qfleet_schemas.message import Change, Message, Record
 
@@ -85,6 +85,9 @@ class Departed(Message, frozen=True, kw_only=True):
     """The job is in transit."""
 
     move: MoveId
+
+
+Departure = Departed | JobStarted | JobMoved
 
 
 class GetOffer(Message, frozen=True, kw_only=True):

@@ -14,9 +14,7 @@ from qfleet_schemas.errors import Code, Error, QfleetError
 from qfleet_schemas.job_requests import DeleteJob, JobMoved, JobStarted, RunJob, RunOutcome
 from qfleet_schemas.jobs import Job, JobState
 from qfleet_schemas.message import Done
-from qfleet_schemas.moves import Accepted, Cancel, Depart, Departed, MoveId, Offer, Verdict
-
-Departure = Departed | JobStarted | JobMoved
+from qfleet_schemas.moves import Accepted, Cancel, Depart, Departed, Departure, MoveId, Offer, Verdict
 
 
 def receipt_of(message: Depart) -> Receipt:

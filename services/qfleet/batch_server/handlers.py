@@ -114,7 +114,7 @@ class Handlers:
         await self._writer.decide(partial(capacity.check_owned, self._state, request.nodes))
         return Done()
 
-    async def _depart(self, sender: Sender, message: moves.Depart) -> departures.Departure:
+    async def _depart(self, sender: Sender, message: moves.Depart) -> moves.Departure:
         _require_from(self._state.name, sender)
         receipt = departures.receipt_of(message)
         return unless_refused(

@@ -17,9 +17,7 @@ from qfleet_schemas import endpoints
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.identity import Sender
 from qfleet_schemas.job_requests import JobMoved, JobStarted, MoveJob, RunAccepted, RunJob
-from qfleet_schemas.moves import Depart, Departed, Forward, ListMoves, MoveId
-
-_Departure = Departed | JobStarted | JobMoved
+from qfleet_schemas.moves import Depart, Departed, Departure, Forward, ListMoves, MoveId
 
 _SECONDS_BETWEEN_SWEEPS = 5
 _SECONDS_TO_AWAIT_A_VERDICT = 25
@@ -81,13 +79,13 @@ class _Mover:
         assert isinstance(reply, JobMoved)
         return reply
 
-    async def _take_over(self, _: Sender, forward: Forward) -> _Departure:
+    async def _take_over(self, _: Sender, forward: Forward) -> Departure:
         return await self._carry_out(forward.sender, forward.request)
 
-    async def _take_to_holder(self, sender: Sender, request: RunJob | MoveJob) -> _Departure:
+    async def _take_to_holder(self, sender: Sender, request: RunJob | MoveJob) -> Departure:
         """Only the mover of the server that holds a job can move it."""
 
-        async def ask(server: str, request: RunJob | MoveJob) -> _Departure:
+        async def ask(server: str, request: RunJob | MoveJob) -> Departure:
             if server == self._server:
                 return await self._carry_out(sender, request)
             return await self._bus.call(
@@ -96,7 +94,7 @@ class _Mover:
 
         return await follow_trail(ask, self._server, request)
 
-    async def _carry_out(self, sender: Sender, request: RunJob | MoveJob) -> _Departure:
+    async def _carry_out(self, sender: Sender, request: RunJob | MoveJob) -> Departure:
         """Settling replaces `Departed` with the outcome under the same token, so asking again fetches it."""
         depart = Depart(sender=sender, request=request, route=await self._router.route(request))
         while isinstance(

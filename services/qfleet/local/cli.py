@@ -29,6 +29,7 @@ PBS_COMMANDS = {
 _FLEET_COMMANDS = {
     "nodes": "show a server's cache of the fleet's nodes",
     "handover": "hand a node to another server of its site",
+    "reclaim": "take jobs back from a server that is lost for good",
     "replay": "submit a workload log as time-scaled jobs",
 }
 _VARIABLES = {

@@ -15,7 +15,7 @@ from qfleet.runtime.answers import Receipt, Reply
 from qfleet.runtime.feed_log import Update
 from qfleet.runtime.responder import Responder
 from qfleet.runtime.writer import Writer
-from qfleet_schemas import endpoints, handover_endpoints
+from qfleet_schemas import endpoints
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.handover import CancelHandover, HandOver, HandoverStatus, HostVerdict, OfferHost
 from qfleet_schemas.identity import Sender
@@ -43,10 +43,10 @@ class Handlers:
         await responder.serve(endpoints.NODE_LOCATE, lambda _, request: peers.locate(request))
         await responder.serve(endpoints.NODE_REPORT, self._take_report)
         await responder.serve(endpoints.NODE_MANAGE, self._manage)
-        await responder.serve(handover_endpoints.NODE_EDIT, self._edit)
-        await responder.serve(handover_endpoints.HANDOVER_BEGIN, self._hand_over)
-        await responder.serve(handover_endpoints.HANDOVER_CANCEL, self._cancel_handover)
-        await responder.serve(handover_endpoints.HANDOVER_OFFER, self._adopt)
+        await responder.serve(endpoints.NODE_EDIT, self._edit)
+        await responder.serve(endpoints.HANDOVER_BEGIN, self._hand_over)
+        await responder.serve(endpoints.HANDOVER_CANCEL, self._cancel_handover)
+        await responder.serve(endpoints.HANDOVER_OFFER, self._adopt)
 
     def take_settings(self, update: Update[Settings]) -> None:
         for settings in update.rows:

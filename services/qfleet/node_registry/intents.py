@@ -12,10 +12,9 @@ from qfleet.runtime.errands import Errands
 from qfleet.runtime.logs import Log
 from qfleet.runtime.service import run_together
 from qfleet.runtime.writer import Writer
-from qfleet_schemas.endpoints import NODE_CLOSE
+from qfleet_schemas.endpoints import HANDOVER_OFFER, NODE_CLOSE
 from qfleet_schemas.errors import QfleetError
 from qfleet_schemas.handover import OfferHost
-from qfleet_schemas.handover_endpoints import HANDOVER_OFFER
 from qfleet_schemas.nodes import CloseNode
 
 log = Log(__name__)

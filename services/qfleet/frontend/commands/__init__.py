@@ -19,5 +19,6 @@ COMMANDS = (
     "qrun",
     "qstat",
     "qsub",
+    "reclaim",
     "replay",
 )

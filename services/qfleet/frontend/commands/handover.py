@@ -9,11 +9,10 @@ from qfleet.frontend.failures import UsageError
 from qfleet.frontend.invocation import Invocation
 from qfleet.frontend.options import parse_options
 from qfleet.pbs.values import quoted
-from qfleet_schemas.endpoints import Endpoint, Request
+from qfleet_schemas.endpoints import HANDOVER_BEGIN, HANDOVER_CANCEL, Endpoint, Request
 from qfleet_schemas.errors import Code, QfleetError, Unreachable
 from qfleet_schemas.fields import NODE_NAME_PATTERN
 from qfleet_schemas.handover import CancelHandover, HandOver, HandoverStatus
-from qfleet_schemas.handover_endpoints import HANDOVER_BEGIN, HANDOVER_CANCEL
 
 HELP = """
 usage: qfleet handover NODE SERVER [--drain] [--json]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from qfleet.client.session import Session
 from qfleet.pbs.qmgr import Statement, Target
 from qfleet_schemas import codec
+from qfleet_schemas.endpoints import NODE_EDIT
 from qfleet_schemas.errors import QfleetError, Unreachable
-from qfleet_schemas.handover_endpoints import NODE_EDIT
 from qfleet_schemas.nodes import MAX_NODE_EDITS, EditNodes, NodeEdit
 
 
