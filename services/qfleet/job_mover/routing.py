@@ -53,10 +53,12 @@ class Router:
             placement = await self._ask_scheduler(request.job, named)
             named, chosen = placement.server, placement.exec_vnode
         nodes = list(dict.fromkeys(slot.node for slot in parse_exec_vnode(chosen or request.exec_vnode)))
+        owners = await self._owners(nodes, named, refresh=False)
         try:
-            owners = await self._owners(nodes, named, refresh=False)
             await self._probe_owners(owners)
-        except _NotItsNode:
+        except QfleetError:
+            if named and len(nodes) == 1:  # the cache had no say
+                raise
             owners = await self._owners(nodes, named, refresh=True)
             await self._probe_owners(owners)
         server = owners[nodes[0]]
@@ -112,9 +114,3 @@ class Router:
         except Unreachable as silence:
             if not (silence.maybe_done and self._is_live(server)):
                 raise QfleetError(Code.NOSERVER, silence.detail) from None
-        except QfleetError as refusal:
-            raise _NotItsNode(refusal.code, refusal.detail) from None
-
-
-class _NotItsNode(QfleetError):
-    """A server has denied owning a node that we took for one of its own."""
