@@ -4,7 +4,6 @@ import itertools
 
 from qfleet.batch_server import departures, orders, runs, store, submission
 from qfleet.batch_server.state import State
-from qfleet.runtime.answers import Receipt
 from qfleet.runtime.config import FleetConfig
 from qfleet.runtime.feed_log import Update
 from qfleet_schemas.blobs import Blob
@@ -14,6 +13,7 @@ from qfleet_schemas.job_requests import MoveJob, RunJob, SubmitJob
 from qfleet_schemas.jobs import JobSpec
 from qfleet_schemas.moves import Depart, Route
 from qfleet_schemas.nodes import Hardware, Node
+from qfleet_schemas.receipts import Receipt
 from qfleet_schemas.runs import Boot, SyncRuns
 from qfleet_schemas.settings import ServerInfo
 

@@ -4,18 +4,18 @@ import itertools
 
 from qfleet.node_registry import cache, deletions, edits, handovers, node_feed, reports
 from qfleet.node_registry.state import State
-from qfleet.runtime.answers import Receipt
 from qfleet.runtime.directory import Directory
 from qfleet.runtime.feed_log import FeedLog, FeedReader
 from qfleet_schemas.handover import HandOver
 from qfleet_schemas.nodes import Hardware, ListNodes, NodeEdit, ReportNode, Vnode
+from qfleet_schemas.receipts import Receipt
 from qfleet_schemas.settings import Edit, ServerInfo
 
 NOW = 1000.0
 SITES = {"east": "lab", "west": "lab", "north": "lab", "far": "campus"}
 FLEET = Directory(ServerInfo(name=name, site=SITES[name], index=i) for i, name in enumerate(SITES))
 
-_receipts = (Receipt(key=str(number), fingerprint="") for number in itertools.count())
+_receipts = (Receipt(key=f"{number:032}", fingerprint="f" * 32) for number in itertools.count())
 
 
 class Registry:

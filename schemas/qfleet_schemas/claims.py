@@ -1,8 +1,8 @@
 """Between the batch servers of a site: holding vnodes for a job whose mother superior is elsewhere."""
 
-from qfleet_schemas.fields import Name, NodeName, Serial, UserName
+from qfleet_schemas.fields import JobId, Name, NodeName, Serial, UserName
 from qfleet_schemas.jobs import Place, Slots
-from qfleet_schemas.message import Message, Record
+from qfleet_schemas.message import Change, Message, Record
 from qfleet_schemas.runs import RunId
 
 
@@ -38,3 +38,10 @@ class ReleaseNodes(Message, frozen=True, kw_only=True):
 
     claim: ClaimId
     floor: Serial
+
+
+class DropClaims(Change, frozen=True, kw_only=True):
+    """A manager's word that the server `lost` will never release its claims for `job`, or for any."""
+
+    lost: Name
+    job: JobId | None = None

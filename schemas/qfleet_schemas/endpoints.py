@@ -80,7 +80,9 @@ JOB_DELETE = _call("job.delete", _BATCH, job_requests.DeleteJob, Done, *_OWNERS,
 JOB_HOLD = _call("job.hold", _BATCH, job_requests.HoldJob, Done, *_OWNERS, _BATCH)
 JOB_RELEASE = _call("job.release", _BATCH, job_requests.ReleaseJob, Done, *_OWNERS, _BATCH)
 JOB_ALTER = _call("job.alter", _BATCH, job_requests.AlterJob, Done, *_OWNERS, _BATCH)
-JOB_LIST = _call("job.list", _BATCH, job_requests.ListJobs, job_requests.JobPage, *_READERS, _SCHEDULER)
+JOB_LIST = _call(
+    "job.list", _BATCH, job_requests.ListJobs, job_requests.JobPage, *_READERS, _SCHEDULER, _MOVER
+)
 JOB_EXPLAIN = _call("job.explain", _SCHEDULER, job_requests.ExplainJobs, job_requests.Explanations, *_READERS)
 JOB_MOVE = _call("job.move", _MOVER, job_requests.MoveJob, job_requests.JobMoved, *_OWNERS)
 JOB_RUN: Endpoint[job_requests.RunJob, job_requests.JobStarted | job_requests.RunAccepted] = _call(
@@ -94,7 +96,7 @@ JOB_RUN: Endpoint[job_requests.RunJob, job_requests.JobStarted | job_requests.Ru
 JOB_RECLAIM = _call("job.reclaim", _BATCH, moves.ReclaimJob, Done, _FRONTEND)
 JOB_PLACE = _call("job.place", _SCHEDULER, moves.PlaceJob, moves.Route, _MOVER)
 JOB_START = _call("job.start", _BATCH, moves.StartJobs, moves.StartRefusals, _SCHEDULER)
-JOB_REPORT = _call("job.report", _BATCH, moves.ReportJobs, Done, _BATCH)
+JOB_REPORT = _call("job.report", _BATCH, moves.ReportJobs, moves.ReportsTaken, _BATCH)
 
 MOVE_PROBE = _call("move.probe", _BATCH, moves.Probe, Done, _MOVER)
 MOVE_FORWARD: Endpoint[moves.Forward, moves.Departure] = _call(
@@ -113,6 +115,7 @@ MOVE_LIST = _call("move.list", _BATCH, moves.ListMoves, moves.OpenMoves, _MOVER)
 
 CLAIM_TAKE = _call("claim.take", _BATCH, claims.ClaimNodes, claims.NodesGranted, _BATCH)
 CLAIM_RELEASE = _call("claim.release", _BATCH, claims.ReleaseNodes, Done, _BATCH)
+CLAIM_DROP = _call("claim.drop", _BATCH, claims.DropClaims, Done, _FRONTEND)
 
 BLOB_PUT = _call("blob.put", _BATCH, blobs.PutPieces, Done, *_OWNERS, _MOVER)
 BLOB_GET = _call("blob.get", _BATCH, blobs.GetPieces, blobs.PiecePage, _MOVER, _MOM)

@@ -11,6 +11,7 @@ from qfleet_schemas.identity import Sender
 from qfleet_schemas.job_requests import MAX_IDS, ExecVnode, JobMoved, JobStarted, MoveJob, RunJob
 from qfleet_schemas.jobs import Job, Slots
 from qfleet_schemas.message import Change, Message, Record
+from qfleet_schemas.receipts import Receipt
 
 
 class PlaceJob(Message, frozen=True, kw_only=True):
@@ -99,7 +100,8 @@ class GetOffer(Message, frozen=True, kw_only=True):
 class Offer(Message, frozen=True, kw_only=True):
     """Step two, at the destination. The source has settled every move numbered below `floor`.
 
-    `pieces` are the job's files where they are small; larger ones are put first.
+    `pieces` are the job's files where they are small; larger ones are put first. With the request's
+    `receipt`, the destination too can answer a repeat, should the source be down.
     """
 
     move: MoveId
@@ -108,6 +110,7 @@ class Offer(Message, frozen=True, kw_only=True):
     files: JobFiles
     queue: QueueName | None
     slots: Slots | None
+    receipt: Receipt
     pieces: Pieces = ()
 
 
@@ -153,3 +156,9 @@ class ReportJobs(Message, frozen=True, kw_only=True):
     """From the server that holds jobs to their origin."""
 
     jobs: Annotated[tuple[Job, ...], Meta(max_length=MAX_IDS)]
+
+
+class ReportsTaken(Message, frozen=True, kw_only=True):
+    """The origin knows of a later hop of the `superseded` jobs than the one reported."""
+
+    superseded: Annotated[tuple[JobId, ...], Meta(max_length=MAX_IDS)] = ()

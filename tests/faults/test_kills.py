@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import asynccontextmanager, suppress
 
 import asyncpg
+import psutil
 import pytest
 from refusals import refused
 
@@ -60,10 +61,10 @@ async def submit_steadily(client, directory, stop):
         ("batch-server", "east"),
         ("batch-server", "west"),
         ("mom", "w1"),
-        ("scheduler", "east"),
-        ("node-registry", "west"),
-        ("nats",),
-        ("postgres",),
+        *(
+            pytest.param(victim, marks=pytest.mark.slow)
+            for victim in [("scheduler", "east"), ("node-registry", "west"), ("nats",), ("postgres",)]
+        ),
     ],
     ids="-".join,
 )
@@ -161,16 +162,22 @@ def test_no_job_departs_for_a_server_that_is_down_and_listings_name_it(fleet, op
         fleet.up()
 
 
-def test_a_manager_is_told_the_risk_of_reclaiming_a_job_from_a_lost_server(start_fleet, open_dir):
-    fleet = start_fleet(FLEET)
+def test_reclaiming_frees_a_lost_servers_claims_and_its_return_ends_its_copy(fleet, open_dir):
     client = fleet.client("east")
-    job = client.submit(MARK, f"-h {QUIET}", workdir=open_dir)
-    client.move(job, server="west")
+    script = f"{MARK}; echo $$ > $PBS_O_WORKDIR/pid; exec sleep 600"
+    job = client.submit(script, f"-h -l select=2:ncpus=3 {QUIET}", workdir=open_dir)
+    client.run(job, "w1+e1")
+    pid = wait_until(lambda: (open_dir / "pid").exists() and (open_dir / "pid").read_text())
     fleet.kill("batch-server", "west")
-    assert "may run twice" in fleet.run("reclaim", "--from", "west", job, check=False).stderr
-    fleet.run("reclaim", "--from", "west", "--accept-risk", job)
-    client.release(job)
-    assert (client.wait(job).server, marks(open_dir)) == ("east", [[job, "e1"]])
+    try:
+        assert "may run twice" in fleet.run("reclaim", "--from", "west", job, check=False).stderr
+        fleet.run("reclaim", "--from", "west", "--accept-risk", job)
+        assert client.wait(client.submit("true", f"-l ncpus=3 {QUIET}")).server == "east"
+    finally:
+        fleet.up()
+    wait_until(lambda: not psutil.pid_exists(int(pid)))
+    assert (client.job(job).server, client.job(job).state) == ("east", JobState.HELD)
+    client.delete(job)
 
 
 def test_a_cache_catches_up_on_what_changed_while_its_registry_was_dead(fleet):
@@ -184,6 +191,13 @@ def test_a_cache_catches_up_on_what_changed_while_its_registry_was_dead(fleet):
     fleet.up()
     wait_until(lambda: cached() == {"e1", "w1", "new"})
     fleet.run("qmgr", "-c", "delete node new", server="west")
+
+
+def test_up_says_when_a_listed_node_is_nobodys(fleet):
+    fleet.run("qmgr", "-c", "delete node e1")
+    assert "e1 is listed, but no server has it" in fleet.run("up").stdout
+    fleet.run("qmgr", "-c", "create node e1@east")
+    assert "no server has it" not in fleet.run("up").stdout
 
 
 def test_down_then_up_keeps_jobs_queues_and_nodes(fleet, open_dir):

@@ -5,7 +5,8 @@ import json
 import os
 import signal
 import time
-from contextlib import asynccontextmanager, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import pytest
 from outside import program, run_job
@@ -88,7 +89,8 @@ async def test_any_server_takes_the_request_and_a_repeat_retraces_it(portal, cli
     started = {"type": "JobStarted", "job": job, "server": "east", "exec_vnode": "(e1:ncpus=1)"}
     assert await portal.call("north", "job.run", request) == started
     client.wait(job)
-    assert await portal.call("north", "job.run", request) == started
+    for server in ("east", "west", "north"):
+        assert await portal.call(server, "job.run", request) == started
     assert (open_dir / "marks").read_text() == "e1\n"
 
 
@@ -255,10 +257,52 @@ def test_commands_given_during_a_move_take_effect_when_it_ends(trio, client, hol
     assert (ended.spec.name, ended.result.exit_status) == ("meddled", 0)
 
 
-def test_a_job_can_be_seen_and_deleted_while_its_origin_is_down(trio, client, open_dir):
-    job = client.submit("sleep 600", "-h", workdir=open_dir)
-    client.run(job, "w1")
-    with dead(trio, "batch-server", "east"):
-        assert " R workq" in trio.run("qstat", job, server="north").stdout
-        trio.run("qdel", job, server="north")
-    assert client.wait(job).result.exit_status == 271
+def test_an_order_is_not_overtaken_by_a_later_one_on_a_second_hop(trio, client, hold):
+    job = hold()
+    client.move(job, server="west")
+    with ThreadPoolExecutor() as pool, ExitStack() as north_frozen:
+        north_frozen.enter_context(frozen(trio, "batch-server", "north"))
+        moving = pool.submit(client.move, job, server="north")
+        wait_until(lambda: client.job(job).state is JobState.TRANSIT)
+        client.alter(job, "-N first -p 7")
+        with frozen(trio, "job-mover", "west"):
+            north_frozen.close()
+            client.alter(job, "-N second -A last")
+        assert moving.result().server == "north"
+    wait_until(lambda: (client.job(job).spec.account, client.job(job).spec.priority) == ("last", 7))
+    assert client.job(job).spec.name == "second"
+
+
+async def test_queued_requests_for_a_dead_mover_hold_up_no_others(trio, portal, client, hold):
+    stuck, free = hold(), hold()
+    client.move(stuck, server="west")
+    with dead(trio, "job-mover", "west"):
+        for request in [
+            *(run_job(stuck, exec_vnode="w1", deadline=1) for _ in range(300)),
+            run_job(free, exec_vnode="e1"),
+        ]:
+            await portal.connection.jetstream().publish(
+                portal.subject("send.east.job.run"), json.dumps(request).encode()
+            )
+        assert client.wait(free).result.exit_status == 0
+
+
+def test_commands_follow_a_job_while_its_origin_is_down(trio, client, open_dir):
+    running, waiting = (client.submit("sleep 600", "-h", workdir=open_dir) for _ in range(2))
+    started = client.run(running, "w1", token="before the crash")
+    client.move(waiting, server="west")
+    with dead(trio, "batch-server", "east"), ThreadPoolExecutor() as pool:
+        repeat = pool.submit(client.run, running, "w1", token="before the crash")
+        shown = pool.submit(trio.run, "qstat", running, server="north")
+        trio.run("qrun", "-H", "n1", waiting, server="north")
+        assert (repeat.result(), " R workq" in shown.result().stdout) == (started, True)
+        trio.run("qdel", running, waiting, server="north")
+    assert [(job.server, job.result.exit_status) for job in map(client.wait, (running, waiting))] == [
+        ("west", 271),
+        ("north", 271),
+    ]
+
+
+def test_the_node_list_comes_from_a_sibling_while_the_default_registry_is_down(trio, client):
+    with dead(trio, "node-registry", "east"):
+        assert {entry.node.name for entry in client.nodes()} == {"e1", "w1", "n1"}

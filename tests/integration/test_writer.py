@@ -19,6 +19,7 @@ from qfleet.runtime.writer import Writer
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.fields import Count
 from qfleet_schemas.message import Done, Record
+from qfleet_schemas.receipts import Receipt
 
 FIRST_MIGRATION = """
     CREATE TABLE notes (name text PRIMARY KEY CHECK (name <> 'poison'), record json NOT NULL);
@@ -145,7 +146,7 @@ async def test_an_answer_outlives_its_writer_until_it_is_purged(terms, database)
 
     async def ask(term):
         with refused(Code.UNKQUE):
-            await term.writer.decide_once(answers.Receipt(key="0" * 32, fingerprint="f"), Done, refuse)
+            await term.writer.decide_once(Receipt(key="0" * 32, fingerprint="f" * 32), Done, refuse)
 
     first = await terms.get()
     await asyncio.gather(ask(first), ask(first))

@@ -196,3 +196,11 @@ def test_a_host_has_one_owner_and_every_cache_shows_it_whole(seed):
         assert host.epoch > site.closed_epoch[server]
     for registry in site.registries.values():
         assert set(registry.states()) == {f"{name}@{server}" for name in PARTS for server in owners}
+
+
+def test_the_shaking_really_hands_hosts_over():
+    site, owners = Site(0), set()
+    for _ in range(700):
+        site.step()
+        owners |= site.holders().keys()
+    assert len(owners) > 1

@@ -13,9 +13,11 @@ from qfleet.batch_server.orders import carry_out_pending
 from qfleet.batch_server.rows import StoredJob
 from qfleet.batch_server.state import State, waiting_state
 from qfleet.batch_server.submission import admit, keep_pieces
+from qfleet.pbs.exec_vnode import format_exec_vnode
 from qfleet.runtime.answers import outcome_of
 from qfleet_schemas.errors import Code, Error, QfleetError
-from qfleet_schemas.jobs import JobSpec, Slots
+from qfleet_schemas.job_requests import JobMoved, JobStarted
+from qfleet_schemas.jobs import Job, JobSpec, Slots
 from qfleet_schemas.message import Done
 from qfleet_schemas.moves import Accepted, Cancel, MoveId, Offer, Verdict
 
@@ -57,6 +59,13 @@ def cancel(state: State, request: Cancel) -> Verdict:
     return state.verdicts[request.move]
 
 
+def answer_for(job: Job) -> JobStarted | JobMoved:
+    """To the request that has brought a job to where it is."""
+    if job.run:
+        return JobStarted(job=job.id, server=job.server, exec_vnode=format_exec_vnode(job.run.slots))
+    return JobMoved(job=job.id, server=job.server, queue=job.queue)
+
+
 def _record(state: State, move: MoveId, outcome: Accepted | Error) -> None:
     state.gatherings.delete(move)
     state.verdicts.put(Verdict(move=move, outcome=outcome))
@@ -94,5 +103,6 @@ def _accept(state: State, offer: Offer, slots: Slots | None, now: float) -> Acce
     stored = state.update(stored, now, queue=queue, spec=spec, state=waiting_state(job.held))
     if slots:
         stored = allocate(state, stored, slots, now)
+    state.answers.record(offer.receipt, answer_for(stored.job))
     carry_out_pending(state, job.id, now)
     return Accepted(job=stored.job)

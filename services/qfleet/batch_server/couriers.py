@@ -4,6 +4,7 @@ Both are derived from stored rows, so a new writer simply takes them up again.
 """
 
 import asyncio
+import time
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -70,7 +71,9 @@ class Couriers:
         unreported = self._unreported[origin]
         while unreported:
             jobs = codec.first_page(islice(unreported.values(), MAX_IDS))
-            await self._bus.insist(endpoints.JOB_REPORT, origin, ReportJobs(jobs=jobs))
+            taken = await self._bus.insist(endpoints.JOB_REPORT, origin, ReportJobs(jobs=jobs))
+            if superseded := [job for job in jobs if job.id in taken.superseded]:
+                self._writer.post(partial(orders.delete_superseded, self._state, superseded, time.time()))
             self._writer.post(partial(guests.note_reported, self._state, jobs))
             for job in jobs:
                 if unreported[job.id] is job:

@@ -3,18 +3,19 @@
 from msgspec.structs import replace
 
 from qfleet.batch_server import guests
+from qfleet.batch_server.arrivals import answer_for
 from qfleet.batch_server.capacity import allocate, check_size
 from qfleet.batch_server.orders import carry_out_pending, pending
 from qfleet.batch_server.rows import Listener, OpenMove, StoredJob
 from qfleet.batch_server.state import State, moved, waiting_state
 from qfleet.batch_server.submission import admit
-from qfleet.pbs.exec_vnode import format_exec_vnode, slots_for
-from qfleet.runtime.answers import Receipt
+from qfleet.pbs.exec_vnode import slots_for
 from qfleet_schemas.errors import Code, Error, QfleetError
 from qfleet_schemas.job_requests import DeleteJob, JobMoved, JobStarted, RunJob, RunOutcome
-from qfleet_schemas.jobs import Job, JobState
+from qfleet_schemas.jobs import JobState
 from qfleet_schemas.message import Done
 from qfleet_schemas.moves import Accepted, Cancel, Depart, Departed, Departure, MoveId, Offer, Verdict
+from qfleet_schemas.receipts import Receipt
 
 
 def receipt_of(message: Depart) -> Receipt:
@@ -47,16 +48,24 @@ def depart(state: State, message: Depart, receipt: Receipt, now: float) -> Depar
 
     if route.server == state.name and not route.elsewhere:
         if slots:
-            return _outcome(allocate(state, stored, slots, now).job)
+            return answer_for(allocate(state, stored, slots, now).job)
         queue, spec = admit(state, job.owner, queue, job.spec)
-        return _outcome(state.update(stored, now, queue=queue, spec=spec).job)
+        return answer_for(state.update(stored, now, queue=queue, spec=spec).job)
 
     job = state.update(stored, now, state=JobState.TRANSIT, hop=job.hop + 1).job
     number = state.count_up(f"moves to {route.server}")
     move = MoveId(
         source=state.name, destination=route.server, number=number, job=job.id, uid=job.uid, hop=job.hop
     )
-    state.moves.put(OpenMove(id=move, queue=queue, slots=slots, receipt=receipt, listener=_listener(message)))
+    state.moves.put(
+        OpenMove(
+            id=move,
+            queue=queue,
+            slots=slots,
+            receipt=receipt,
+            listener=_listener(message),
+        )
+    )
     return Departed(move=move)
 
 
@@ -72,7 +81,13 @@ def next_step(state: State, move_id: MoveId) -> Offer | Cancel | Done:
         reason = QfleetError(Code.BADSTATE, f"{move_id.job} was deleted on its way")
         return Cancel(move=move_id, floor=floor, reason=reason.as_reply())
     return Offer(
-        move=move_id, floor=floor, job=stored.job, files=stored.files, queue=move.queue, slots=move.slots
+        move=move_id,
+        floor=floor,
+        job=stored.job,
+        files=stored.files,
+        queue=move.queue,
+        slots=move.slots,
+        receipt=move.receipt,
     )
 
 
@@ -82,7 +97,7 @@ def settle(state: State, verdict: Verdict, now: float) -> Done:
         return Done()
     state.moves.delete(move.id)
     stored, outcome = _in_transit(state, move.id), verdict.outcome
-    answer = outcome if isinstance(outcome, Error) else _outcome(outcome.job)
+    answer = outcome if isinstance(outcome, Error) else answer_for(outcome.job)
     state.answers.record(move.receipt, answer)
     _tell(state, move.listener, move.id.job, answer)
     if stored and isinstance(outcome, Accepted):
@@ -131,9 +146,3 @@ def _in_transit(state: State, move: MoveId) -> StoredJob | None:
     stored = state.jobs.get(move.job)
     awaited = (JobState.TRANSIT, state.name, move.hop)
     return stored if stored and (stored.job.state, stored.job.server, stored.job.hop) == awaited else None
-
-
-def _outcome(job: Job) -> JobStarted | JobMoved:
-    if job.run:
-        return JobStarted(job=job.id, server=job.server, exec_vnode=format_exec_vnode(job.run.slots))
-    return JobMoved(job=job.id, server=job.server, queue=job.queue)

@@ -6,8 +6,9 @@ from qfleet.batch_server.capacity import check_room
 from qfleet.batch_server.rows import Grant
 from qfleet.batch_server.state import State
 from qfleet.runtime.answers import outcome_of
-from qfleet_schemas.claims import ClaimNodes, NodesGranted, ReleaseNodes
+from qfleet_schemas.claims import ClaimNodes, DropClaims, NodesGranted, ReleaseNodes
 from qfleet_schemas.errors import Code, Error, QfleetError
+from qfleet_schemas.identity import Sender
 from qfleet_schemas.message import Done
 
 _RELEASED = QfleetError(Code.BADSTATE, "the claim has been released").as_reply()
@@ -34,6 +35,14 @@ def release(state: State, request: ReleaseNodes) -> Done:
         state.grants.delete(request.claim)
     else:
         state.grants.put(Grant(id=request.claim, outcome=_RELEASED))
+    return Done()
+
+
+def drop(state: State, sender: Sender, request: DropClaims) -> Done:
+    state.caller(sender, request.user).require_manager("drop a server's claims")
+    for claim in list(state.grants):
+        if claim.claimant == request.lost and request.job in (None, claim.run.job):
+            state.grants.put(Grant(id=claim, outcome=_RELEASED))
     return Done()
 
 

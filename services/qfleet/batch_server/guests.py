@@ -8,26 +8,30 @@ from qfleet.batch_server.state import State
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.job_requests import Alteration
 from qfleet_schemas.jobs import Job, JobState
-from qfleet_schemas.message import Done
 from qfleet_schemas.moves import ReportJobs
 
 
-def take_reports(state: State, holder: str, request: ReportJobs) -> Done:
+def take_reports(state: State, holder: str, request: ReportJobs) -> list[Job]:
+    """Gives the reports that were passed over."""
     for job in request.jobs:
         if job.server != holder or job.origin != state.name:
             raise QfleetError(Code.PERM, f"{holder} cannot report {job.id} to {state.name}")
-        take_report(state, job)
-    return Done()
+    return [job for job in request.jobs if not take_report(state, job)]
 
 
-def take_report(state: State, report: Job) -> None:
+def superseded(reports: Iterable[Job], own: Iterable[Job]) -> tuple[str, ...]:
+    hops = {job.uid: job.hop for job in own}
+    return tuple(report.id for report in reports if hops.get(report.uid, 0) > report.hop)
+
+
+def take_report(state: State, report: Job) -> bool:
     """Passes over stale news. Who owns the job and where its output goes are never taken from a report."""
     stored = state.jobs.get(report.id)
     if not stored or stored.job.uid != report.uid or stored.job.progress >= report.progress:
-        return
+        return False
     own = stored.job
     if own.server == state.name and own.state is not JobState.TRANSIT:  # reclaimed, and its holder is back
-        return
+        return False
     spec = replace(own.spec, **{name: getattr(report.spec, name) for name in Alteration.__struct_fields__})
     job = replace(
         report,
@@ -38,6 +42,7 @@ def take_report(state: State, report: Job) -> None:
         created=own.created,
     )
     state.jobs.put(replace(stored, job=job))
+    return True
 
 
 def note_reported(state: State, jobs: Iterable[Job]) -> None:

@@ -23,19 +23,20 @@ from qfleet.batch_server.couriers import ORDER_ENDPOINTS
 from qfleet.batch_server.rows import Order, StoredJob
 from qfleet.batch_server.state import State
 from qfleet.runtime.access import user_of
-from qfleet.runtime.answers import Receipt, unless_refused
+from qfleet.runtime.answers import unless_refused
 from qfleet.runtime.blobs import digest_of
 from qfleet.runtime.database import Reader
 from qfleet.runtime.responder import Responder
 from qfleet.runtime.writer import Writer
 from qfleet_schemas import codec, endpoints, moves
 from qfleet_schemas.blobs import GetPieces, PiecePage, PutPieces
-from qfleet_schemas.claims import ClaimNodes, NodesGranted, ReleaseNodes
+from qfleet_schemas.claims import ClaimNodes, DropClaims, NodesGranted, ReleaseNodes
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.identity import Role, Sender
 from qfleet_schemas.job_requests import JobPage, JobSubmitted, ListJobs, SubmitJob
 from qfleet_schemas.message import Done
 from qfleet_schemas.nodes import CloseNode, ListLoads, LoadPage, NodeClosed
+from qfleet_schemas.receipts import Receipt
 from qfleet_schemas.runs import GetShare, RunOrders, Share, SyncRuns
 from qfleet_schemas.settings import GetServer, Manage, ManageServer, ServerStatus
 
@@ -64,6 +65,7 @@ class Handlers:
         await responder.serve(endpoints.MOVE_LIST, self._list_moves)
         await responder.serve(endpoints.CLAIM_TAKE, self._grant)
         await responder.serve(endpoints.CLAIM_RELEASE, self._release)
+        await responder.serve(endpoints.CLAIM_DROP, self._drop_claims)
         await responder.serve(endpoints.SHARE_GET, self._share)
         await responder.serve(endpoints.BLOB_PUT, self._put_pieces)
         await responder.serve(endpoints.BLOB_GET, self._get_pieces)
@@ -93,8 +95,12 @@ class Handlers:
         _require_from(self._state.name, sender)
         return await self._writer.decide(lambda: capacity.start_proposals(self._state, request, time.time()))
 
-    async def _take_reports(self, sender: Sender, request: moves.ReportJobs) -> Done:
-        return await self._writer.decide(partial(guests.take_reports, self._state, sender.place, request))
+    async def _take_reports(self, sender: Sender, request: moves.ReportJobs) -> moves.ReportsTaken:
+        stale = await self._writer.decide(partial(guests.take_reports, self._state, sender.place, request))
+        if not stale:
+            return moves.ReportsTaken()
+        own = await self._list_jobs(sender, ListJobs(ids=tuple(job.id for job in stale)))
+        return moves.ReportsTaken(superseded=guests.superseded(stale, own.jobs))
 
     async def _take_order(self, sender: Sender, order: Order) -> Done:
         return await self._writer.decide_once(
@@ -155,6 +161,10 @@ class Handlers:
     async def _release(self, sender: Sender, request: ReleaseNodes) -> Done:
         _require_from(request.claim.claimant, sender)
         return await self._writer.decide(partial(grants.release, self._state, request))
+
+    async def _drop_claims(self, sender: Sender, request: DropClaims) -> Done:
+        decision = partial(grants.drop, self._state, sender, request)
+        return await self._writer.decide_once(Receipt.of(sender, request), Done, decision)
 
     async def _share(self, sender: Sender, request: GetShare) -> Share:
         return await self._writer.decide(partial(runs.share_of, self._state, sender.place, request.run))

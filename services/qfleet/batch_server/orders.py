@@ -1,5 +1,10 @@
-"""Delete, hold, release and alter. An order that meets its job in transit is kept, and follows it."""
+"""Delete, hold, release and alter. An order that meets its job in transit is kept, and follows it.
 
+It is kept at the job's origin, where every order begins, so that a later one cannot overtake it. Only a
+deletion, which nothing undoes, may be kept by whichever server has the job.
+"""
+
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import asdict, replace
@@ -11,7 +16,7 @@ from qfleet.batch_server.submission import check_spec
 from qfleet.pbs.job_ids import JobKey
 from qfleet.pbs.limits import check_limits
 from qfleet_schemas.errors import Code, QfleetError
-from qfleet_schemas.identity import Sender
+from qfleet_schemas.identity import Role, Sender
 from qfleet_schemas.job_requests import Alteration, AlterJob, DeleteJob, HoldJob
 from qfleet_schemas.jobs import Exit, Job, JobSpec, JobState, Result
 from qfleet_schemas.message import Done
@@ -24,7 +29,8 @@ def take_order(state: State, sender: Sender, order: Order, token: str, now: floa
     """`token` is fresh, for passing the order on: its own is unique only among its sender's."""
     caller, stored = state.caller(sender, order.user), state.find(order.job)
     job, earlier = stored.job, pending(state, stored.job.id)
-    if job.server != state.name and not earlier:
+    sent_back = order.redirects > 1 and job.origin == state.name  # it has been to the holder in vain
+    if job.server != state.name and not earlier and not sent_back:
         raise moved(job.id, job.server)
     caller.require_owner(job.owner)
     if isinstance(order, DeleteJob) and order.force:
@@ -37,6 +43,10 @@ def take_order(state: State, sender: Sender, order: Order, token: str, now: floa
     if isinstance(order, AlterJob):  # refuse now what can be foreseen: later there is nobody to tell
         to_run = any(move.slots for move in state.moves.values() if move.id.job == job.id)
         _altered(state, job, order.alteration, started=to_run or job.run is not None)
+    if job.origin != state.name and not isinstance(order, DeleteJob):
+        if sender.role is Role.BATCH_SERVER:
+            raise QfleetError(Code.RESCBUSY, f"{job.id} is in transit")
+        raise moved(job.id, job.origin)
     if len(earlier) >= MAX_PENDING and not isinstance(order, DeleteJob):
         raise QfleetError(Code.BADSTATE, f"{MAX_PENDING} orders already wait for {job.id} to arrive")
     # A deletion makes all that is still on its way pointless.
@@ -67,6 +77,19 @@ def to_pass_on(state: State, job_id: str) -> tuple[Order, str] | None:
 
 def note_delivered(state: State, order: Order) -> None:
     _set_pending(state, order.job, tuple(other for other in pending(state, order.job) if other != order))
+
+
+def delete_superseded(state: State, copies: Iterable[Job], now: float) -> None:
+    """Ends these guests, which a manager took back while this server was thought lost."""
+    for copy in copies:
+        stored = state.jobs.get(copy.id)
+        if (
+            stored
+            and _is_here(state, stored.job)
+            and stored.job.hop == copy.hop
+            and not (stored.job.result or stored.job.deleted_by)
+        ):
+            _delete(state, stored, DeleteJob(token="superseded", user=copy.owner, job=copy.id), now)
 
 
 def _set_pending(state: State, job_id: str, orders: tuple[Order, ...]) -> None:

@@ -1,6 +1,5 @@
 """What a batch server stores. These are a storage format: add fields only with defaults."""
 
-from qfleet.runtime.answers import Receipt
 from qfleet_schemas.blobs import JobFiles
 from qfleet_schemas.claims import ClaimId, ClaimNodes
 from qfleet_schemas.errors import Error
@@ -9,6 +8,7 @@ from qfleet_schemas.job_requests import AlterJob, DeleteJob, HoldJob, ReleaseJob
 from qfleet_schemas.jobs import Job, JobState, Slots
 from qfleet_schemas.message import Record
 from qfleet_schemas.moves import MoveId, Offer
+from qfleet_schemas.receipts import Receipt
 from qfleet_schemas.runs import Boot
 
 Order = DeleteJob | HoldJob | ReleaseJob | AlterJob

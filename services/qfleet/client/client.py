@@ -143,10 +143,18 @@ class Client:
         return await self._session.move(job, queue=queue, server=server)
 
     async def nodes(self, *, at: str | None = None) -> list[CachedNode]:
-        """Every node of the fleet, from the cache of the server `at`. A `stale` one's server is silent."""
+        """Every node of the fleet, from the cache of `at`, or of any server that answers.
+
+        A node whose own server is silent is `stale`.
+        """
         session = self._session
-        nodes = await session.list_nodes(at=at)
-        return [entry for entry in nodes if session.whole_site or entry.node.server == session.server]
+        if not session.whole_site:
+            return [entry for entry in await session.list_nodes(at=at) if entry.node.server == session.server]
+        *first, last = [at] if at else dict.fromkeys([session.server, *session.site_servers])
+        for server in first:
+            with suppress(Unreachable):
+                return await session.list_nodes(at=server)
+        return await session.list_nodes(at=last)
 
 
 def _absolute(directory: StrPath | None) -> bytes:

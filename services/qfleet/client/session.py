@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, Literal, TypeVar
 
-from qfleet.client.finding import find_jobs, in_parts, job_pages, latest, latest_copies
 from qfleet.pbs.alteration import Alterations
 from qfleet.pbs.submission import Submission
 from qfleet.runtime.blobs import upload
-from qfleet.runtime.bus import BRIEF, Bus
+from qfleet.runtime.bus import BRIEF, PATIENT, Bus, Patience
 from qfleet.runtime.directory import Directory
-from qfleet.runtime.trail import follow_trail
+from qfleet.runtime.finding import find_jobs, in_parts, job_pages, latest
+from qfleet.runtime.trail import Trail
 from qfleet_schemas import endpoints
+from qfleet_schemas.claims import DropClaims
 from qfleet_schemas.endpoints import Endpoint, Reply
 from qfleet_schemas.errors import Code, QfleetError, Unreachable
 from qfleet_schemas.job_requests import (
@@ -42,6 +43,8 @@ Order = TypeVar("Order", bound=Change)
 Verb = Literal["create", "set", "delete"]
 
 _REASONS_PER_REQUEST = 200
+_AMONG_OTHERS = Patience(total=6, while_absent=1)
+"""One silent server must not keep the whole site's answer waiting."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,13 @@ class Session:
         request = ReclaimJob(token=_new_token(), user=self.user, job=job, lost=lost)
         await self._call_holder(endpoints.JOB_RECLAIM, job, request)
 
+    async def free_nodes(self, lost: str, job: str | None) -> None:
+        """Of what the lost server had claimed for that job, or for any."""
+        request = DropClaims(token=_new_token(), user=self.user, lost=lost, job=job)
+        for server in self.site_servers:
+            if server != lost:
+                await self.bus.call(endpoints.CLAIM_DROP, server, request)
+
     async def find_job(self, job: str, *, ask_holder: bool = True) -> Job:
         found = (await find_jobs(self.bus, self.directory, [job], ask_holders=ask_holder))[job]
         if isinstance(found, QfleetError):
@@ -147,9 +157,9 @@ class Session:
     ) -> Listing[Job]:
         """The jobs of one server or of the whole site, each once, oldest first."""
 
-        async def of_server(name: str) -> list[Job]:
+        async def of_server(name: str, patience: Patience) -> list[Job]:
             request = ListJobs(finished=finished, owner=owner, queue=queue)
-            return [job async for job in job_pages(self.bus, name, request)]
+            return [job async for job in job_pages(self.bus, name, request, patience)]
 
         copies = await self._ask_each(server, of_server)
         jobs = sorted(latest(copies.items).values(), key=lambda job: (job.created, len(job.id), job.id))
@@ -187,11 +197,11 @@ class Session:
     async def list_loads(self, *, server: str | None = None) -> Listing[NodeJobs]:
         """What runs on the nodes of one server, or of the whole site."""
 
-        async def of_server(name: str) -> list[NodeJobs]:
+        async def of_server(name: str, patience: Patience) -> list[NodeJobs]:
             nodes: list[NodeJobs] = []
             while True:
                 after = nodes[-1].load.name if nodes else None
-                page = await self.bus.call(endpoints.LOAD_LIST, name, ListLoads(after=after))
+                page = await self.bus.call(endpoints.LOAD_LIST, name, ListLoads(after=after), patience)
                 nodes += page.nodes
                 if not page.more:
                     return nodes
@@ -224,31 +234,21 @@ class Session:
             await self.bus.call(endpoints.NODE_MANAGE, error.server, request)
 
     async def _call_holder(self, endpoint: Endpoint[Order, Reply], job: str, request: Order) -> Reply:
-        """The trail starts at the job's origin. If that is down, a sibling that holds the job will do."""
-        ask = partial(self.bus.call, endpoint)
-        key = self.directory.job_key(job)
-        failure = QfleetError(Code.UNKJOBID, str(key))
-        try:
-            if key.origin in self.directory:
-                return await follow_trail(ask, key.origin if self.whole_site else self.server, request)
-        except Unreachable as silence:
-            if silence.maybe_done or silence.server != key.origin:
-                raise
-            failure = silence
-        copies = await latest_copies(self.bus, self.site_servers, [str(key)])
-        holder = next((copy.server for copy in copies.values() if copy.server != key.origin), None)
-        if holder is None:
-            raise failure
-        return await follow_trail(ask, holder, request)
+        start = None if self.whole_site else self.server
+        return await Trail(self.bus, self.directory, job).follow(
+            partial(self.bus.call, endpoint), request, start=start
+        )
 
-    async def _ask_each(self, only: str | None, ask: Callable[[str], Awaitable[list[T]]]) -> Listing[T]:
+    async def _ask_each(
+        self, only: str | None, ask: Callable[[str, Patience], Awaitable[list[T]]]
+    ) -> Listing[T]:
         if only or not self.whole_site:
-            return Listing(await ask(self.address(only)))
+            return Listing(await ask(self.address(only), PATIENT))
         listing: Listing[T] = Listing([])
 
         async def add(server: str) -> None:
             try:
-                listing.items.extend(await ask(server))
+                listing.items.extend(await ask(server, _AMONG_OTHERS))
             except Unreachable:
                 listing.unreachable.append(server)
 

@@ -72,6 +72,8 @@ class Router:
         return server.name
 
     async def _ask_scheduler(self, job: str, server: str | None) -> Route:
+        # If our own batch server is down, the caller can look elsewhere for the job.
+        await self._bus.call(endpoints.MOVE_PROBE, self._server.name, Probe())
         if server:
             await self._probe(server, [])
         try:

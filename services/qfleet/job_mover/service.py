@@ -7,20 +7,22 @@ from msgspec.structs import replace
 
 from qfleet.job_mover.driver import Driver
 from qfleet.job_mover.routing import Router
+from qfleet.job_mover.waiters import Waiters
 from qfleet.runtime import work_queue
+from qfleet.runtime.bus import Patience
 from qfleet.runtime.errands import Errands
 from qfleet.runtime.feeds import Follower
 from qfleet.runtime.responder import Responder
 from qfleet.runtime.service import Context, run_together
-from qfleet.runtime.trail import follow_trail
+from qfleet.runtime.trail import Trail
 from qfleet_schemas import endpoints
 from qfleet_schemas.errors import Code, QfleetError
-from qfleet_schemas.identity import Sender
+from qfleet_schemas.identity import Role, Sender
 from qfleet_schemas.job_requests import JobMoved, JobStarted, MoveJob, RunAccepted, RunJob
 from qfleet_schemas.moves import Depart, Departed, Departure, Forward, ListMoves, MoveId
 
 _SECONDS_BETWEEN_SWEEPS = 5
-_SECONDS_TO_AWAIT_A_VERDICT = 25
+_FORWARDING = Patience(total=6, while_absent=0)
 
 
 async def serve(context: Context) -> None:
@@ -32,7 +34,7 @@ class _Mover:
         self._context = context
         self._bus = context.bus
         self._server = context.server.name
-        directory = context.config.directory
+        self._directory = directory = context.config.directory
         # Only their heartbeats matter here, and the settings feed is the quietest.
         self._siblings = {
             server.name: Follower(context.bus, endpoints.SETTINGS_FEED, server, lambda _: None)
@@ -42,6 +44,7 @@ class _Mover:
         self._router = Router(context.bus, directory, context.server, lambda name: self._siblings[name].live)
         self._driver = Driver(context.bus)
         self._moves = Errands()
+        self._waiters = Waiters()
 
     async def run(self) -> None:
         queue_opened = asyncio.Event()
@@ -80,19 +83,23 @@ class _Mover:
         return reply
 
     async def _take_over(self, _: Sender, forward: Forward) -> Departure:
-        return await self._carry_out(forward.sender, forward.request)
+        trail = Trail(self._bus, self._directory, forward.request.job)
+        return await trail.step(partial(self._ask, forward.sender), self._server, forward.request)
 
     async def _take_to_holder(self, sender: Sender, request: RunJob | MoveJob) -> Departure:
-        """Only the mover of the server that holds a job can move it."""
+        """Only the mover of the server that holds a job can move it. A scheduler knows which that is."""
+        if sender.role is Role.SCHEDULER:
+            return await self._carry_out(sender, request)
+        return await Trail(self._bus, self._directory, request.job).follow(
+            partial(self._ask, sender), request
+        )
 
-        async def ask(server: str, request: RunJob | MoveJob) -> Departure:
-            if server == self._server:
-                return await self._carry_out(sender, request)
-            return await self._bus.call(
-                endpoints.MOVE_FORWARD, server, Forward(sender=sender, request=request)
-            )
-
-        return await follow_trail(ask, self._server, request)
+    async def _ask(self, sender: Sender, server: str, request: RunJob | MoveJob) -> Departure:
+        if server == self._server:
+            return await self._carry_out(sender, request)
+        return await self._bus.call(
+            endpoints.MOVE_FORWARD, server, Forward(sender=sender, request=request), _FORWARDING
+        )
 
     async def _carry_out(self, sender: Sender, request: RunJob | MoveJob) -> Departure:
         """Settling replaces `Departed` with the outcome under the same token, so asking again fetches it."""
@@ -103,8 +110,7 @@ class _Mover:
             move = self._drive(reply.move)
             if isinstance(request, RunJob) and not request.wait:
                 break
-            settled, _ = await asyncio.wait([move], timeout=_SECONDS_TO_AWAIT_A_VERDICT)
-            if not settled:
+            if not await self._waiters.wait(reply.move, move):
                 raise QfleetError(Code.SVRDOWN, f"{reply.move.job} is in transit to {reply.move.destination}")
         return reply
 

@@ -38,11 +38,12 @@ _SECONDS_PER_SERVICE = 2
 
 @dataclass(frozen=True)
 class Outcome:
-    """`dropped` ran before and are no longer listed."""
+    """`dropped` ran before and are no longer listed. `missing` are listed, but are nobody's nodes."""
 
     config: FleetConfig
     started: list[Unit]
     dropped: list[Service]
+    missing: list[tuple[str, str]]
 
 
 def run(home: LocalHome, fleet_file: Path | None) -> None:
@@ -54,6 +55,8 @@ def run(home: LocalHome, fleet_file: Path | None) -> None:
     for unit in outcome.dropped:
         if unit.node and unit.server in config.directory and unit.sender not in listed:
             print(f"Stopped the mom of {unit.node} at {unit.server}. The node stays until qmgr deletes it.")
+    for listed_at, node in outcome.missing:
+        print(f"{node} is listed, but no server has it. To add it, give qmgr: create node {node}@{listed_at}")
     print(f"The fleet in {home.path} is ready; {_describe(outcome.started)}.")
     width = max(len(server.name) for server in config.servers)
     for server in config.servers:
@@ -92,7 +95,10 @@ async def bring_up(home: LocalHome, plan: Plan | None = None) -> Outcome:
         await _Start(home, config, ledger).run()
         table.forget_dead()
         return Outcome(
-            config, [new.unit for new in table.running() if new not in before], [*dropped.values()]
+            config,
+            [new.unit for new in table.running() if new not in before],
+            [*dropped.values()],
+            await _missing_nodes(home, config, ledger),
         )
 
 
@@ -163,6 +169,16 @@ class _Start:
                     self._awaited = awaited
                 elif not self._unready:
                     return
+
+
+async def _missing_nodes(home: LocalHome, config: FleetConfig, ledger: Ledger) -> list[tuple[str, str]]:
+    """Those that a manager has deleted, or has handed to a server that is no longer listed."""
+    async with owner_sessions(home, config) as sessions:
+        known = {
+            (row.node.site, row.node.name) for row in await sessions[config.servers[0].name].list_nodes()
+        }
+    listed = [(server, node) for server in ledger.plan for node in server.nodes if node.create]
+    return [(server.name, node.name) for server, node in listed if (server.site, node.name) not in known]
 
 
 def _with_ports(ledger: Ledger, table: ProcessTable) -> Ledger:

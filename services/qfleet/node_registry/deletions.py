@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from qfleet.node_registry import hosts
 from qfleet.node_registry.state import Deletion, State
-from qfleet.runtime.answers import Receipt
 from qfleet_schemas.errors import Code, QfleetError
 from qfleet_schemas.message import Done
 from qfleet_schemas.nodes import CloseNode, Departure, Node
+from qfleet_schemas.receipts import Receipt
 
 
 def begin(state: State, name: str, receipt: Receipt, now: float) -> Done | CloseNode:

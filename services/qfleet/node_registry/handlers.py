@@ -11,7 +11,7 @@ from qfleet.node_registry.peers import Peers
 from qfleet.node_registry.roll_call import RollCall
 from qfleet.node_registry.state import State
 from qfleet.runtime.access import Access
-from qfleet.runtime.answers import Receipt, Reply
+from qfleet.runtime.answers import Reply
 from qfleet.runtime.feed_log import Update
 from qfleet.runtime.responder import Responder
 from qfleet.runtime.writer import Writer
@@ -21,6 +21,7 @@ from qfleet_schemas.handover import CancelHandover, HandOver, HandoverStatus, Ho
 from qfleet_schemas.identity import Sender
 from qfleet_schemas.message import Change, Done
 from qfleet_schemas.nodes import CloseNode, EditNodes, NodeEdit, NodesEdited, ReportNode
+from qfleet_schemas.receipts import Receipt
 from qfleet_schemas.settings import Manage, Settings
 
 _SECONDS_TO_AWAIT_OUTCOME = 1.5

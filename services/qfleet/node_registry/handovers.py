@@ -15,10 +15,10 @@ from msgspec.structs import replace
 
 from qfleet.node_registry import hosts
 from qfleet.node_registry.state import Handover, State, Verdict
-from qfleet.runtime.answers import Receipt
 from qfleet_schemas.errors import Code, Error, QfleetError
 from qfleet_schemas.handover import HandOver, HandoverStatus, HostVerdict, OfferHost
 from qfleet_schemas.nodes import CloseNode, Departure, Node
+from qfleet_schemas.receipts import Receipt
 
 
 def begin(state: State, request: HandOver, receipt: Receipt, now: float) -> HandoverStatus | CloseNode:

@@ -4,7 +4,7 @@ from importlib.resources import files
 from typing import Any
 
 from qfleet.node_registry.ownership import Ownership
-from qfleet.runtime.answers import Answers, Receipt
+from qfleet.runtime.answers import Answers
 from qfleet.runtime.database import Schema
 from qfleet.runtime.directory import Directory
 from qfleet.runtime.storage import Layout, text
@@ -13,6 +13,7 @@ from qfleet_schemas.errors import Error
 from qfleet_schemas.feeds import Cursor
 from qfleet_schemas.message import Record
 from qfleet_schemas.nodes import CloseNode, Node
+from qfleet_schemas.receipts import Receipt
 from qfleet_schemas.settings import ServerInfo
 
 SCHEMA = Schema("node_registry", files(__package__) / "migrations")

@@ -1,32 +1,19 @@
 """Idempotency: the answer to each change is stored under its token, so that a repeat gets it again."""
 
-import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import msgspec
 
 from qfleet.runtime.tables import Journal, Table
 from qfleet_schemas import codec
 from qfleet_schemas.errors import TRY_AGAIN, Code, Error, QfleetError
-from qfleet_schemas.identity import Sender
-from qfleet_schemas.message import Change, Message, Record
+from qfleet_schemas.message import Message, Record
+from qfleet_schemas.receipts import Receipt
 
 Reply = TypeVar("Reply", bound=Message)
 
 TOKEN_LIFETIME = 24 * 3600
-
-
-class Receipt(Record, frozen=True, kw_only=True):
-    """`key` stands for a token in its scope, and `fingerprint` for the request that used it."""
-
-    key: str
-    fingerprint: str
-
-    @staticmethod
-    def of(sender: Sender, request: Change) -> "Receipt":
-        scope = (sender, request.user, type(request).__name__, request.token, request.redirects)
-        return Receipt(key=_hash(scope), fingerprint=_hash(request))
 
 
 class Answer(Record, frozen=True, kw_only=True):
@@ -41,11 +28,17 @@ class Answers(Table[str, Answer]):
         super().__init__(journal, Answer, lambda answer: answer.receipt.key)
 
     def once(self, receipt: Receipt, reply_type: Any, decide: Callable[[], Reply]) -> Reply | Error:
-        """The recorded answer, or else the decision's, which is then recorded. A refusal is one too."""
+        """The recorded answer, or else the decision's, which is then recorded. A refusal is one too.
+
+        A redirection stands for repeats, but not for a request that has followed it and been sent back.
+        """
         if earlier := self.get(receipt.key):
-            if earlier.receipt != receipt:
+            if earlier.receipt.fingerprint != receipt.fingerprint:
                 raise QfleetError(Code.IVALREQ, "`token` was already used for a different request")
-            return cast("Reply | Error", codec.decode(bytes(earlier.reply), reply_type))
+            first: Reply | Error = codec.decode(bytes(earlier.reply), reply_type)
+            redirected = isinstance(first, Error) and first.code == Code.JOB_MOVED
+            if not redirected or receipt.redirects <= earlier.receipt.redirects:
+                return first
         reply = outcome_of(self._journal, decide)
         self.record(receipt, reply)
         return reply
@@ -71,7 +64,3 @@ def unless_refused(outcome: Reply | Error) -> Reply:
     if isinstance(outcome, Error):
         raise QfleetError.from_reply(outcome)
     return outcome
-
-
-def _hash(value: object) -> str:
-    return hashlib.blake2b(msgspec.json.encode(value), digest_size=16).hexdigest()

@@ -2,34 +2,59 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from qfleet.runtime.bus import PATIENT
+from qfleet.runtime.bus import PATIENT, Bus
+from qfleet.runtime.directory import Directory
+from qfleet.runtime.finding import latest_copies
 from qfleet_schemas.errors import Code, QfleetError, Unreachable
 from qfleet_schemas.message import Change
 
 Request = TypeVar("Request", bound=Change)
 Reply = TypeVar("Reply")
+Ask = Callable[[str, Request], Awaitable[Reply]]
 
 
-async def follow_trail(
-    ask: Callable[[str, Request], Awaitable[Reply]], server: str, request: Request
-) -> Reply:
-    """Asks each server that the last one names. While a report is late, the trail may run in a circle."""
-    clock = asyncio.get_running_loop().time
-    deadline, pause = clock() + PATIENT.total, 0.0
-    while True:
+@dataclass(frozen=True)
+class Trail:
+    """The way to one job. It begins at the origin, so that a repeat goes the same way from anywhere."""
+
+    bus: Bus
+    directory: Directory
+    job: str
+
+    async def follow(self, ask: Ask[Request, Reply], request: Request, *, start: str | None = None) -> Reply:
+        """Asks each server that the last one names. While a report is late, that may run in a circle."""
+        server = start or self.directory.job_key(self.job).origin
+        clock = asyncio.get_running_loop().time
+        deadline, pause = clock() + PATIENT.total, 0.0
+        while clock() < deadline:
+            try:
+                return await self.step(ask, server, request)
+            except QfleetError as error:
+                if error.code is not Code.JOB_MOVED or error.server is None:
+                    raise
+                server, request = error.server, replace(request, redirects=request.redirects + 1)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause + 0.005, 0.5)
+        raise Unreachable(server, "no server has news of where the job has gone", maybe_done=False)
+
+    async def step(self, ask: Ask[Request, Reply], server: str, request: Request) -> Reply:
+        """For a server that is down, or no longer in the fleet, its siblings say where the job has gone."""
+        key = self.directory.job_key(self.job)
+        failure = QfleetError(Code.UNKJOBID, str(key))
         try:
-            return await ask(server, request)
-        except QfleetError as error:
-            if error.code is not Code.JOB_MOVED or error.server is None:
+            if server in self.directory:
+                return await ask(server, request)
+        except Unreachable as silence:
+            if silence.maybe_done:
                 raise
-            if clock() > deadline:
-                raise Unreachable(
-                    server, "no server has news of where the job has gone", maybe_done=False
-                ) from None
-            server, request = error.server, replace(request, redirects=request.redirects + 1)
-        await asyncio.sleep(pause)
-        pause = min(2 * pause + 0.005, 0.5)
+            failure = silence
+        siblings = {sibling.name for sibling in self.directory.of_site(self.bus.sender.site)} - {server}
+        copy = (await latest_copies(self.bus, siblings, [str(key)])).get(str(key))
+        if copy and copy.server != server:
+            raise QfleetError(Code.JOB_MOVED, f"ask {copy.server} about {key}", server=copy.server)
+        raise failure

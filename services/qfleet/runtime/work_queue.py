@@ -24,11 +24,11 @@ log = Log(__name__)
 
 MAX_QUEUED = 100_000
 MAX_QUEUED_BYTES = 32 * 1024 * 1024
-_MAX_IN_HAND = 256
+_MAX_IN_HAND = 2048
 _CONSUMER = "worker"
 _SECONDS_PER_PULL = 5
 _PULL = b'{"batch": 1, "expires": %d}' % (_SECONDS_PER_PULL * 10**9)
-_ACKNOWLEDGE, _COME_AGAIN = b"+ACK", b'-NAK {"delay": %d}' % 10**9
+_ACKNOWLEDGE, _COME_AGAIN = b"+ACK", b'-NAK {"delay": %d}' % (2 * 10**9)
 
 
 async def consume(
@@ -51,10 +51,13 @@ async def consume(
     # nats-py's own fetch takes a sender's `Status` header for the server's, and fails on it.
     def receive(delivery: Delivery) -> None:
         if delivery.reply:
-            handlers.create_task(handle(delivery))
+            task = handlers.create_task(handle(delivery))
+            in_hand.add(task)
+            task.add_done_callback(in_hand.discard)
             delivered.set()
 
     delivered = asyncio.Event()
+    in_hand: set[asyncio.Task[None]] = set()
     inbox = f"{subjects.inbox(bus.sender)}.{secrets.token_hex(12)}"
     async with asyncio.TaskGroup() as handlers, bus.listening(inbox, receive):
         while True:
@@ -65,6 +68,8 @@ async def consume(
             opened.set()
             with suppress(TimeoutError):  # idle, or the stream has gone, which looks the same
                 while True:
+                    if len(in_hand) >= _MAX_IN_HAND:
+                        await asyncio.wait(in_hand, return_when=asyncio.FIRST_COMPLETED)
                     delivered.clear()
                     await bus.send(
                         f"$JS.API.CONSUMER.MSG.NEXT.{stream_name(server)}.{_CONSUMER}", _PULL, inbox
@@ -88,5 +93,5 @@ async def _provision(bus: Bus, server: str, operation: str) -> None:
         durable_name=_CONSUMER,
         ack_policy=api.AckPolicy.EXPLICIT,
         ack_wait=10,
-        max_ack_pending=_MAX_IN_HAND,
+        max_ack_pending=MAX_QUEUED,  # those that must wait for a server that is down hold up no others
     )

@@ -11,11 +11,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from qfleet.runtime import storage
-from qfleet.runtime.answers import TOKEN_LIFETIME, Answer, Answers, Receipt, Reply, unless_refused
+from qfleet.runtime.answers import TOKEN_LIFETIME, Answer, Answers, Reply, unless_refused
 from qfleet.runtime.database import Connection
 from qfleet.runtime.storage import RECORD, Column, Layout
 from qfleet.runtime.tables import Commit, Journal
 from qfleet_schemas.errors import Code, QfleetError
+from qfleet_schemas.receipts import Receipt
 
 T = TypeVar("T")
 
