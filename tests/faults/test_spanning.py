@@ -18,6 +18,7 @@ IDLE = {"e1": [], "w1": [], "n1": []}
 
 @pytest.fixture
 def client(trio):
+    wait_until(lambda: jobs_on_nodes(trio) == IDLE)  # what earlier tests deleted may still be ending
     return trio.client("east")
 
 

@@ -16,7 +16,9 @@ UNTIL_GO = 'until [ -e "$PBS_O_WORKDIR/go" ]; do sleep 0.05; done; cat "$PBS_NOD
 
 @pytest.fixture
 def client(fleet):
-    return fleet.client("east")
+    client = fleet.client("east")
+    wait_until(lambda: not client.jobs().items)  # what earlier tests deleted may still be ending
+    return client
 
 
 def test_jobs_fill_their_own_server_then_run_at_its_sibling_under_the_same_id(client, open_dir):

@@ -31,7 +31,9 @@ async def portal(key):
 
 @pytest.fixture
 def client(trio):
-    return trio.client("east")
+    client = trio.client("east")
+    wait_until(lambda: not client.jobs().items)  # what earlier tests deleted may still be ending
+    return client
 
 
 @pytest.fixture
