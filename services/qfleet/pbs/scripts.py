@@ -65,7 +65,7 @@ def _marker(prefix: str) -> bytes:
 
 def _end_of_head(content: bytes, marker: bytes) -> int:
     # A first line of `:` is the old way to ask for the Bourne shell, and PBS passes over it.
-    head = re.compile(rb"(?::[^\n]*+)?(?:\s*+(?:#|%b)[^\n]*+)*+\s*+" % marker)
+    head = re.compile(rb"(?::[^\n]*+)?(?:\s*+(?:#|%b)[^\n]*+)*\s*+" % marker)
     found = head.match(content, 0, MAX_HEAD_BYTES + 1)
     end = found.end() if found else 0
     if end > MAX_HEAD_BYTES:
