@@ -17,7 +17,8 @@ _TOKEN = re.compile(
     | (?P<blank>[^\S\n]++|\\[^\S\n]*+\n|\#[^\n]*+)
     | (?P<comma>,)
     | (?P<operator>[+-]?=)
-    | (?P<word>(?![{_TYPOGRAPHIC_QUOTES}])(?:[^\s,;="'\\+-]++|[+-](?!=)|\\(?![^\S\n]*+\n)|{_QUOTED}){{1,4096}})
+    | (?P<word>(?![{_TYPOGRAPHIC_QUOTES}])
+               (?:[^\s,;="'\\+-]++|[+-](?!=)|\\(?![^\S\n]*+\n)|{_QUOTED}){{1,4096}})
     | (?P<stray>.)
     """,
     re.VERBOSE,

@@ -14,7 +14,8 @@ _RECORDED = (b"HOME", b"LANG", b"LOGNAME", b"PATH", b"MAIL", b"SHELL", b"TZ")
 _ENTRY = re.compile(
     r"""
     \s*+ (?P<name>[A-Za-z_][A-Za-z0-9_]*+)
-    (?: = (?: "(?P<double>[^"]*+)" | '(?P<single>[^']*+)' | (?P<bare>(?!["'])(?>[^,]*+(?:(?<=\\),[^,]*+)*)) ) )?
+    (?: = (?: "(?P<double>[^"]*+)" | '(?P<single>[^']*+)'
+           | (?P<bare>(?!["'])(?>[^,]*+(?:(?<=\\),[^,]*+)*)) ) )?
     \s*+ (?:,|\Z)
     """,
     re.VERBOSE,
