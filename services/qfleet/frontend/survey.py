@@ -8,6 +8,7 @@ from qfleet.frontend.destinations import Destination, parse_destination
 from qfleet.frontend.failures import CANNOT_CONNECT, cannot_connect, exit_status
 from qfleet.frontend.invocation import Invocation
 from qfleet.frontend.job_control import report_on_job
+from qfleet.runtime.finding import latest
 from qfleet_schemas.errors import Code, QfleetError, Unreachable
 from qfleet_schemas.jobs import Job, JobState
 from qfleet_schemas.nodes import CachedNode, NodeJobs
@@ -49,8 +50,7 @@ class Survey:
                 jobs += await self._named_job(operand, by_id[operand], wanted)
             elif destination := await self._destination(operand):
                 jobs += await self._jobs_at(destination, wanted)
-        latest = {job.id: job for job in sorted(jobs, key=lambda job: job.progress)}
-        return list(filter(wanted.admits, ({job.id: job for job in jobs} | latest).values()))
+        return list(filter(wanted.admits, ({job.id: job for job in jobs} | latest(jobs)).values()))
 
     async def servers(self, addresses: Sequence[str]) -> list[ServerStatus]:
         """With no addresses, the whole site's."""
