@@ -107,7 +107,8 @@ class JobDirectory(OwnedDirectory):
             start_new_session=True,
         )
         try:
-            await asyncio.wait_for(process.wait(), limit)
+            async with asyncio.timeout(limit):
+                await process.wait()
         except TimeoutError:
             process.kill()
             raise TimeoutError(f"gave up on {arguments[-1]} after {limit} s") from None

@@ -102,7 +102,8 @@ class Follower(Generic[Row]):
         self._asking.add(caught_up)
         self._gap.set()
         with suppress(TimeoutError):
-            await asyncio.wait_for(caught_up.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await caught_up.wait()
         self._asking.discard(caught_up)
         return caught_up.is_set()
 

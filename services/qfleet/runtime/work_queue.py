@@ -74,7 +74,8 @@ async def consume(
                     await bus.send(
                         f"$JS.API.CONSUMER.MSG.NEXT.{stream_name(server)}.{_CONSUMER}", _PULL, inbox
                     )
-                    await asyncio.wait_for(delivered.wait(), _SECONDS_PER_PULL)
+                    async with asyncio.timeout(_SECONDS_PER_PULL):
+                        await delivered.wait()
 
 
 async def _provision(bus: Bus, server: str, operation: str) -> None:
